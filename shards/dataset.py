@@ -1,0 +1,82 @@
+"""Reads prepared shards. Every file is checked against the manifest before a byte of it is used."""
+
+import bisect
+import functools
+import io
+import itertools
+import json
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from shards import storage
+from shards.cache import DownloadCache
+from shards.errors import DataError
+from shards.manifest import File, read_manifest
+from shards.tars import index_tar
+
+DEFAULT_CACHE_GB = 10.0
+
+
+@dataclass(frozen=True, slots=True)
+class Sample:
+    id: int  # Its place in its split.
+    jpeg: bytes
+    captions: list[str]
+    label: int | None
+    vectors: np.ndarray | None
+
+
+class Dataset:
+    def __init__(self, location: storage.Location, cache_gb: float = DEFAULT_CACHE_GB) -> None:
+        self.root = storage.locate(location)
+        self.manifest = read_manifest(self.root)
+        self._cache = DownloadCache(int(cache_gb * 2**30))
+        self._starts = {
+            name: list(itertools.accumulate((shard.images for shard in split.shards), initial=0))
+            for name, split in self.manifest.splits.items()
+        }
+        self._recent_shard = functools.lru_cache(maxsize=2)(self.shard)
+
+    def require_resolution(self, resolution: int) -> None:
+        if self.manifest.size < resolution:
+            raise DataError(
+                f"{self.root} was prepared at {self.manifest.size} px, but the model makes {resolution} px images. "
+                f"Prepare it again with --size {resolution}, or choose a smaller preset."
+            )
+
+    def shard(self, split: str, number: int) -> list[Sample]:
+        shard = self.manifest.splits[split].shards[number]
+        content = self.read(shard)
+        samples = []
+        for id, spans in enumerate(index_tar(io.BytesIO(content), shard.name).values(), self._starts[split][number]):
+            files = {suffix: content[offset : offset + length] for suffix, (offset, length) in spans.items()}
+            fields = json.loads(files[".json"])
+            vectors = np.load(io.BytesIO(files[".npy"])) if ".npy" in files else None
+            samples.append(Sample(id, files[".jpg"], fields["captions"], fields.get("label"), vectors))
+        return samples
+
+    def samples(self, split: str, ids: Iterable[int]) -> Iterator[Sample]:
+        """Quick when the ids ascend."""
+        starts = self._starts[split]
+        for id in ids:
+            number = bisect.bisect_right(starts, id) - 1
+            yield self._recent_shard(split, number)[id - starts[number]]
+
+    def index(self, split: str) -> Iterator[dict[str, Any]]:
+        """Each sample's JSON, in order, without reading the images."""
+        return map(json.loads, io.BytesIO(self.read(self.manifest.splits[split].index)))
+
+    def captions(self, split: str) -> Iterator[str]:
+        return (caption for fields in self.index(split) for caption in fields["captions"])
+
+    def files(self) -> list[File]:
+        return [file for split in self.manifest.splits.values() for file in (split.index, *split.shards)]
+
+    def read(self, file: File) -> bytes:
+        try:
+            return self._cache.read(self.root / file.name, file.sha256)
+        except FileNotFoundError:
+            raise DataError(f"{self.root / file.name} is missing. Copy or prepare it again.") from None

@@ -1,0 +1,104 @@
+"""Any picture in, the sRGB pixels that a person sees out."""
+
+import functools
+import io
+import warnings
+
+import numpy as np
+from PIL import Image, ImageCms, ImageOps
+
+from shards.record import Box
+
+MAX_PIXELS = 150_000_000
+MAX_ASPECT = 2  # The ends of a panorama are cut off: a caption seldom describes them.
+CROP_MARGIN = 76 / 64  # As in StackGAN and AttnGAN: 304 px for crops of 256.
+FORMATS = ("JPEG", "PNG", "WEBP", "AVIF", "BMP", "GIF", "TIFF", "PPM")
+SUFFIXES = frozenset(f".{end}" for end in "jpg jpeg jfif png webp avif bmp gif tif tiff ppm heic".split())  # noqa: SIM905
+
+
+class UnreadableImage(Exception):
+    pass
+
+
+def stored_image(content: bytes, size: int, box: Box | None = None) -> bytes:
+    """The JPEG that a shard holds for training at `size`."""
+    image = decode(content, round(size * CROP_MARGIN), box)
+    encoded = io.BytesIO()
+    # Halving the colour resolution shows in small pictures only.
+    image.save(encoded, "JPEG", quality=95, subsampling="4:4:4" if size < 256 else "4:2:0")
+    return encoded.getvalue()
+
+
+def decode(content: bytes, short_side: int | None = None, box: Box | None = None) -> Image.Image:
+    """Upright sRGB, with transparency on white; cut to `box` and scaled to `short_side` if those are given."""
+    try:
+        with warnings.catch_warnings(action="ignore"):
+            return _decode(content, short_side, box)
+    except Image.UnidentifiedImageError:
+        raise UnreadableImage(f"not an image in a known format ({', '.join(FORMATS)})") from None
+    except Image.DecompressionBombError:
+        raise UnreadableImage(f"over the limit of {MAX_PIXELS:,} pixels") from None
+    except Exception as error:  # Decoders raise many kinds on damaged files; the caller lists each one.
+        raise UnreadableImage(str(error)) from error
+
+
+def _decode(content: bytes, short_side: int | None, box: Box | None) -> Image.Image:
+    image: Image.Image = Image.open(io.BytesIO(content), formats=FORMATS)
+    if image.width * image.height > MAX_PIXELS:
+        raise Image.DecompressionBombError
+    if short_side and box is None:
+        image.draft(None, (short_side, short_side))  # A large JPEG decodes much faster at a fraction of its size.
+    ImageOps.exif_transpose(image, in_place=True)
+    profile = image.info.get("icc_profile")
+    image = _opaque_8_bit(image)
+    if short_side:
+        image = _scaled(image, short_side, box)
+    if profile and (transform := _transform_to_srgb(profile, image.mode)):
+        image = transform.apply(image)
+    image = image if image.mode == "RGB" else image.convert("RGB")
+    image.info = {}  # Comments and the like stay out of the shards.
+    return image
+
+
+def _opaque_8_bit(image: Image.Image) -> Image.Image:
+    if image.mode.startswith("I") or image.mode == "F":
+        # Pillow's own conversion clips at 255, which turns a 16-bit picture white.
+        values = np.asarray(image, dtype=np.float32)
+        white = 65535 if image.mode != "F" else 1 if values.max() <= 1 else 255
+        return Image.fromarray((values * (255 / white)).round().clip(0, 255).astype(np.uint8))
+    if image.has_transparency_data:
+        return Image.alpha_composite(Image.new("RGBA", image.size, "white"), image.convert("RGBA")).convert("RGB")
+    return image if image.mode in ("RGB", "L", "CMYK") else image.convert("RGB")
+
+
+def _scaled(image: Image.Image, short_side: int, box: Box | None) -> Image.Image:
+    left, top, right, bottom = box or (0, 0, *image.size)
+    left, top, right, bottom = max(left, 0), max(top, 0), min(right, image.width), min(bottom, image.height)
+    shorter = min(right - left, bottom - top)
+    if shorter <= 0:
+        raise ValueError("its bounding box lies outside it")
+    width, height = min(right - left, MAX_ASPECT * shorter), min(bottom - top, MAX_ASPECT * shorter)
+    left, top = (left + right - width) / 2, (top + bottom - height) / 2
+    size = round(width * short_side / shorter), round(height * short_side / shorter)
+    return image.resize(size, Image.Resampling.BILINEAR, (left, top, left + width, top + height))
+
+
+@functools.lru_cache(maxsize=32)
+def _transform_to_srgb(profile: bytes, mode: str) -> ImageCms.ImageCmsTransform | None:
+    try:
+        source = ImageCms.getOpenProfile(io.BytesIO(profile))
+        if ImageCms.getProfileDescription(source).startswith("sRGB"):
+            return None
+        return ImageCms.buildTransform(source, ImageCms.createProfile("sRGB"), mode, "RGB")
+    except ImageCms.PyCMSError:
+        return None  # Viewers also ignore a profile that is damaged or made for another mode.
+
+
+def crop(jpeg: bytes, size: int, resolution: int, x: float = 0.5, y: float = 0.5, flip: bool = False) -> np.ndarray:
+    """A `size` square of a stored image, at (x, y) in [0, 1)², as uint8 [resolution, resolution, 3]."""
+    image: Image.Image = Image.open(io.BytesIO(jpeg), formats=["JPEG"])
+    left, top = int(x * (image.width - size + 1)), int(y * (image.height - size + 1))
+    image = image.crop((left, top, left + size, top + size))
+    if resolution != size:
+        image = image.resize((resolution, resolution), Image.Resampling.BILINEAR)
+    return np.asarray(image.transpose(Image.Transpose.FLIP_LEFT_RIGHT) if flip else image)

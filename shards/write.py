@@ -1,0 +1,87 @@
+"""Writes one shard. The bytes depend on the plan and the source images alone."""
+
+import hashlib
+import io
+import json
+from dataclasses import dataclass
+
+import numpy as np
+import pydantic
+from upath import UPath
+
+from shards import images, storage
+from shards.manifest import Shard
+from shards.plan import ShardPlan, Skip
+
+UNFINISHED = ".unfinished"
+
+
+@dataclass(frozen=True)
+class Receipt:
+    """Left for each finished shard, so that a killed `prepare` need not write it again."""
+
+    source_sha256: str
+    shard: Shard | None  # None when no image of the plan could be read.
+    index: str
+    captions: int
+    skipped: list[Skip]
+
+
+_RECEIPT = pydantic.TypeAdapter(Receipt)
+
+
+def read_receipt(root: UPath, plan: ShardPlan) -> Receipt:
+    return _RECEIPT.validate_python(json.loads(_receipt_path(root, plan).read_bytes()))
+
+
+def source_checksum(plan: ShardPlan) -> str:
+    """Covers everything that the shard is made from."""
+    digest = hashlib.sha256(f"{plan.name} {plan.size}".encode())
+    for record, label in zip(plan.records, plan.labels, strict=True):
+        digest.update(json.dumps([record.name, record.captions, record.label, label, record.box]).encode())
+        digest.update(b"" if record.vectors is None else record.vectors.tobytes())
+        try:
+            digest.update(record.read_image())
+        except OSError:
+            digest.update(b"unreadable")
+    return digest.hexdigest()
+
+
+def write_shard(root: UPath, plan: ShardPlan) -> None:
+    from webdataset import TarWriter  # Imports torch, which a driver that only plans should not wait for.
+
+    source_sha256 = source_checksum(plan)
+    if _receipt_path(root, plan).exists():
+        if read_receipt(root, plan).source_sha256 == source_sha256 and (root / plan.name).exists():
+            return
+        _receipt_path(root, plan).unlink()
+
+    tar, index, skipped, captions = io.BytesIO(), [], [], 0
+    with TarWriter(tar, encoder=False, mtime=0, user="", group="") as writer:
+        for number, (record, label) in enumerate(zip(plan.records, plan.labels, strict=True)):
+            try:
+                jpeg = images.stored_image(record.read_image(), plan.size, record.box)
+            except (OSError, images.UnreadableImage) as error:
+                skipped.append(Skip("image", record.name, getattr(error, "strerror", None) or str(error)))
+                continue
+            labelled = {} if label is None else {"label": label}
+            fields = json.dumps({"captions": record.captions, **labelled, "source": record.name})
+            sample = {"__key__": f"{plan.split}-{plan.number:06d}-{number:04d}", "jpg": jpeg, "json": fields.encode()}
+            if record.vectors is not None:
+                np.save(vectors := io.BytesIO(), record.vectors)
+                sample["npy"] = vectors.getvalue()
+            writer.write(sample)
+            index.append(fields + "\n")
+            captions += len(record.captions)
+
+    shard = None
+    if index:
+        content = tar.getvalue()
+        storage.write_atomically(root / plan.name, content)
+        shard = Shard(name=plan.name, sha256=storage.sha256(content), images=len(index))
+    receipt = Receipt(source_sha256, shard, "".join(index), captions, skipped)
+    storage.write_atomically(_receipt_path(root, plan), json.dumps(_RECEIPT.dump_python(receipt)).encode())
+
+
+def _receipt_path(root: UPath, plan: ShardPlan) -> UPath:
+    return root / UNFINISHED / f"{plan.name}.json"
