@@ -1,0 +1,63 @@
+"""What the configs of all models share."""
+
+from typing import TYPE_CHECKING, Self
+
+import pydantic
+
+if TYPE_CHECKING:
+    from gan.generator import Generator
+    from gan.task import GanTask
+    from gan.text.encoder import TextEncoder
+    from gan.text.encoders import Encoders
+
+MIN_RESOLUTION = 16
+
+
+class Settings(pydantic.BaseModel):
+    model_config = pydantic.ConfigDict(frozen=True, extra="forbid", allow_inf_nan=False, use_attribute_docstrings=True)
+
+
+class GanConfig(Settings):
+    resolution: int = pydantic.Field(256, le=2048)
+    """Side of the finest image, a power of two."""
+    stages: int = pydantic.Field(3, ge=1, le=8)
+    """Number of image sizes, each half the next. Each has a discriminator."""
+    noise_size: pydantic.PositiveInt = 100
+    """Length of the noise vector z."""
+    generator_rate: pydantic.PositiveFloat = 2e-4
+    """Adam's learning rate for the generator."""
+    discriminator_rate: pydantic.PositiveFloat = 2e-4
+    """Adam's learning rate for the discriminators."""
+    halve_rate_every: pydantic.NonNegativeInt = 0
+    """Epochs between halvings of both rates; 0 keeps them."""
+    average_decay: float = pydantic.Field(0.999, ge=0, lt=1)
+    """Decay of the generator's moving average, which snapshots hold."""
+
+    @pydantic.model_validator(mode="after")
+    def _sizes_halve_evenly(self) -> Self:
+        if self.resolution.bit_count() != 1 or self.sizes[0] < MIN_RESOLUTION:
+            raise ValueError(
+                f"resolution must be a power of two, and at least {MIN_RESOLUTION << (self.stages - 1)} "
+                f"with {self.stages} stages, not {self.resolution}"
+            )
+        return self
+
+    @property
+    def sizes(self) -> list[int]:
+        """Coarsest first."""
+        return [self.resolution >> halvings for halvings in reversed(range(self.stages))]
+
+    @property
+    def needs_words(self) -> bool:
+        return False
+
+    @property
+    def pretrained_networks(self) -> list[str]:
+        """What training loads from the model hub, apart from the encoders' needs."""
+        return []
+
+    def build_generator(self, text: "TextEncoder") -> "Generator":
+        raise NotImplementedError
+
+    def build_task(self, encoders: "Encoders", classes: int) -> "GanTask":
+        raise NotImplementedError

@@ -1,0 +1,46 @@
+from typing import TYPE_CHECKING, Literal
+
+import pydantic
+
+from gan.config import GanConfig
+
+if TYPE_CHECKING:
+    from gan.generator import Generator
+    from gan.task import GanTask
+    from gan.text.encoder import TextEncoder
+    from gan.text.encoders import Encoders
+
+
+class MsganConfig(GanConfig):
+    name: Literal["msgan"] = "msgan"
+    """MS-GAN, or AttnGAN."""
+    generator_width: int = pydantic.Field(32, ge=2, le=1024)
+    """Channels of each stage's output features."""
+    discriminator_width: int = pydantic.Field(64, ge=1, le=1024)
+    """An eighth of the channels of each discriminator's 4×4 features."""
+    blocks: int = pydantic.Field(2, ge=1, le=64)
+    """Residual blocks in each stage after the first."""
+    condition_size: pydantic.PositiveInt = 100
+    """Length of the augmented sentence code."""
+    modulation: bool = True
+    """The attention-modulated generator (AMG)."""
+    similarity_weight: pydantic.NonNegativeFloat = 0.1
+    """λ of the similarity-aware discriminators (SAD); 0 removes them."""
+    damsm_weight: pydantic.NonNegativeFloat = 5.0
+    """λ₁ of the DAMSM loss, which exists with the DAMSM encoder only."""
+    kl_weight: pydantic.NonNegativeFloat = 1.0
+    """Weight of the conditioning's KL loss."""
+
+    @property
+    def needs_words(self) -> bool:
+        return True
+
+    def build_generator(self, text: "TextEncoder") -> "Generator":
+        from gan.msgan.generator import MsganGenerator
+
+        return MsganGenerator(self, text.size)
+
+    def build_task(self, encoders: "Encoders", classes: int) -> "GanTask":
+        from gan.msgan.task import MsganTask
+
+        return MsganTask(self, encoders)

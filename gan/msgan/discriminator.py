@@ -1,0 +1,50 @@
+"""The similarity-aware discriminator (§3.3)."""
+
+from itertools import pairwise
+from typing import NamedTuple
+
+from torch import Tensor, nn
+from torch.nn import functional as F
+
+from gan.layers import conv3x3, norm_leaky, with_sentence
+from gan.msgan.config import MsganConfig
+
+SIMILARITY_SIZE = 256
+
+
+class Verdict(NamedTuple):
+    """Each is [batch]."""
+
+    realness: Tensor  # The logit of D(I).
+    match: Tensor  # The logit of D(I, t).
+    similarity: Tensor | None  # d(t, f) of eq. 5.
+
+
+class Discriminator(nn.Module):
+    def __init__(self, config: MsganConfig, size: int, text_size: int) -> None:
+        super().__init__()
+        width, halvings = config.discriminator_width, (size // 4).bit_length() - 1
+        top = 8 * width
+        # Below 64 px the trunk starts wider, so that it always reaches `top`; above 256 px it stops widening.
+        widths = [min(width << level, 4 * top) for level in range(max(halvings, 4))][-halvings:]
+        layers = [nn.Conv2d(3, widths[0], 4, 2, 1, bias=False), nn.LeakyReLU(0.2, inplace=True)]
+        layers += [norm_leaky(nn.Conv2d(a, b, 4, 2, 1, bias=False)) for a, b in pairwise(widths)]
+        layers += [norm_leaky(conv3x3(wide, wide // 2)) for wide in (4 * top, 2 * top) if wide <= widths[-1]]
+        self.trunk = nn.Sequential(*layers)
+        self.realness = nn.Conv2d(top, 1, 4)
+        self.match = nn.Sequential(norm_leaky(conv3x3(top + text_size, top)), nn.Conv2d(top, 1, 4))
+        self.embeddings = None
+        if config.similarity_weight:
+            self.embeddings = nn.ModuleList(nn.Linear(inputs, SIMILARITY_SIZE, bias=False) for inputs in (top, text_size))
+
+    def forward(self, images: Tensor) -> Tensor:
+        """The 4×4 features that `judge` takes."""
+        return self.trunk(images)
+
+    def judge(self, features: Tensor, sentence: Tensor) -> Verdict:
+        similarity = None
+        if self.embeddings:
+            image, text = self.embeddings[0](features.mean(dim=(2, 3))), self.embeddings[1](sentence)
+            similarity = F.cosine_similarity(image.float(), text.float())
+        match = self.match(with_sentence(features, sentence))
+        return Verdict(self.realness(features).flatten(), match.flatten(), similarity)

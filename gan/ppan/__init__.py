@@ -1,0 +1,1 @@
+"""PPAN, the perceptual pyramid adversarial network (Gao et al., 2019)."""

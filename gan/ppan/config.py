@@ -1,0 +1,49 @@
+from typing import TYPE_CHECKING, Literal
+
+import pydantic
+
+from gan import weights
+from gan.config import GanConfig
+
+if TYPE_CHECKING:
+    from gan.generator import Generator
+    from gan.task import GanTask
+    from gan.text.encoder import TextEncoder
+    from gan.text.encoders import Encoders
+
+
+class PpanConfig(GanConfig):
+    name: Literal["ppan"] = "ppan"
+    """PPAN."""
+    generator_width: int = pydantic.Field(64, ge=1, le=1024)
+    """Channels of the finest features."""
+    discriminator_width: int = pydantic.Field(64, ge=1, le=1024)
+    """An eighth of the channels of each discriminator's 4×4 features."""
+    condition_size: pydantic.PositiveInt = 128
+    """Length of the augmented sentence code, and of the discriminators' text features."""
+    cumulative_blocks: bool = True
+    """The top-down pyramid (CB)."""
+    perceptual_weight: pydantic.NonNegativeFloat = 0.04
+    """Weight of L4, the mean squared distance of VGG16 features; 0 removes it."""
+    class_head: bool = True
+    """The class loss L3. Data without labels has none."""
+    class_weight: pydantic.NonNegativeFloat = 1e-7
+    """λ₃, the weight of L3 for the generator."""
+    discriminator_class_weight: pydantic.PositiveFloat = 100.0
+    """β₃, the weight of L3 for the discriminator."""
+    kl_weight: pydantic.NonNegativeFloat = 4.0
+    """λ₄, the weight of the conditioning's KL loss."""
+
+    @property
+    def pretrained_networks(self) -> list[str]:
+        return [weights.VGG16] if self.perceptual_weight else []
+
+    def build_generator(self, text: "TextEncoder") -> "Generator":
+        from gan.ppan.generator import PpanGenerator
+
+        return PpanGenerator(self, text.size)
+
+    def build_task(self, encoders: "Encoders", classes: int) -> "GanTask":
+        from gan.ppan.task import PpanTask
+
+        return PpanTask(self, encoders, classes)

@@ -1,0 +1,1 @@
+"""Feature extractors, and the measures computed from their features."""

@@ -1,0 +1,57 @@
+"""The two measures that first fit a small model to features of real images."""
+
+import numpy as np
+import torch
+from torch import Tensor
+from torch.nn import functional as F
+
+from gan.scores.alignment import cosines, unit
+
+SPACE, MARGIN = 512, 0.2
+
+
+def class_logits(real: np.ndarray, labels: np.ndarray, fake: np.ndarray) -> np.ndarray:
+    """Fits a softmax classifier to the real features' classes, and applies it to the fake ones."""
+    classes, targets = np.unique(labels, return_inverse=True)
+    mean, scale = real.mean(axis=0), real.std()
+    inputs = torch.from_numpy((real - mean) / scale).double()
+    weight = torch.zeros(real.shape[1], len(classes), dtype=torch.float64, requires_grad=True)
+    optimizer = torch.optim.LBFGS([weight], max_iter=100, line_search_fn="strong_wolfe")
+
+    def loss() -> Tensor:
+        optimizer.zero_grad()
+        value = F.cross_entropy(inputs @ weight, torch.from_numpy(targets)) + weight.square().sum() / (2 * len(real))
+        value.backward()
+        return value
+
+    optimizer.step(loss)
+    return (fake - mean) / scale @ weight.detach().float().numpy()
+
+
+class VisualSemanticSpace:
+    """PPAN eq. 16: two linear maps, fitted to real pairs with a two-way hinge over the negatives in each batch."""
+
+    def __init__(self, images: np.ndarray, captions: np.ndarray, groups: np.ndarray, steps: int = 600) -> None:
+        random = torch.Generator().manual_seed(0)
+        self.means = images.mean(axis=0), captions.mean(axis=0)
+        inputs = [torch.from_numpy(x) for x in self._centred(images, captions)]
+        maps = [(0.02 * torch.randn(x.shape[1], SPACE, generator=random)).requires_grad_() for x in inputs]
+        optimizer = torch.optim.Adam(maps, lr=1e-3, fused=True)
+        for _ in range(steps):
+            rows = torch.randperm(len(images), generator=random)[:128]
+            image, caption = (F.normalize(x[rows] @ matrix, dim=1) for x, matrix in zip(inputs, maps, strict=True))
+            similarity, group = image @ caption.T, torch.from_numpy(groups)[rows]
+            own = similarity.diagonal()
+            hinge = F.relu(MARGIN + similarity - own[:, None]) + F.relu(MARGIN + similarity - own)
+            optimizer.zero_grad()
+            (hinge * (group[:, None] != group)).mean().backward()
+            optimizer.step()
+        self.maps = [matrix.detach().numpy() for matrix in maps]
+
+    def similarity(self, images: np.ndarray, captions: np.ndarray) -> tuple[float, float]:
+        """The mean and deviation of the pairs' cosines."""
+        values = cosines(*(x @ matrix for x, matrix in zip(self._centred(images, captions), self.maps, strict=True)))
+        return float(values.mean()), float(values.std())
+
+    def _centred(self, *both: np.ndarray) -> list[np.ndarray]:
+        return [unit(features - mean) for features, mean in zip(both, self.means, strict=True)]

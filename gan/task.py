@@ -1,0 +1,116 @@
+"""How a model plugs into the training loop."""
+
+import contextlib
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass, field
+
+import torch
+from torch import Tensor, nn
+
+from gan.config import GanConfig
+from gan.generator import Generated
+from gan.text.encoder import Text
+from gan.text.encoders import Encoders
+
+
+@dataclass(frozen=True)
+class Batch:
+    pixels: Tensor  # uint8 [batch, 3, size, size]
+    text: Tensor  # What the text encoder's `inputs` made of the captions.
+    ids: Tensor  # [batch]; equal for two views of one image
+    labels: Tensor  # [batch]; -1 where there is none
+
+    @property
+    def groups(self) -> Tensor:
+        """Equal for samples of one class or one image: their captions are no mismatch for each other."""
+        return torch.where(self.labels >= 0, self.labels, -1 - self.ids)
+
+    @property
+    def mismatched(self) -> Tensor:
+        """[batch]: whether the image before each sample, `roll(1)`, is a wrong one for its caption."""
+        return self.groups != self.groups.roll(1)
+
+
+@dataclass(frozen=True)
+class Trainable:
+    module: nn.Module
+    rate: Callable[[float], float]  # From the epochs done to the learning rate.
+    clipped: list[nn.Parameter] = field(default_factory=list)  # Their joint gradient is cut to `max_norm`.
+    max_norm: float = 0.0
+    betas: tuple[float, float] = (0.5, 0.999)
+
+
+@dataclass(frozen=True)
+class Update:
+    network: str
+    loss: Tensor
+    terms: dict[str, Tensor]  # Scalars to log.
+
+
+class Task:
+    networks: dict[str, Trainable]  # In the order of their updates.
+    frozen: list[nn.Module]
+
+    def updates(self, batch: Batch) -> Iterator[Update]:
+        """One update a network. The loop does backward and step after each, before it asks for the next."""
+        raise NotImplementedError
+
+    def to(self, device: torch.device) -> None:
+        for module in [*self.frozen, *(trainable.module for trainable in self.networks.values())]:
+            module.to(device)
+
+
+class GanTask(Task):
+    """Generates once, then updates the discriminators and the generator."""
+
+    def __init__(self, config: GanConfig, encoders: Encoders, discriminators: nn.ModuleList) -> None:
+        self.text_encoder = encoders.text.eval().requires_grad_(False)
+        self.generator = config.build_generator(self.text_encoder)
+        self.discriminators = discriminators
+        self.frozen = [self.text_encoder]
+        for module in self.generator.modules():
+            if isinstance(module, nn.BatchNorm1d | nn.BatchNorm2d):
+                module.track_running_stats = False  # Snapshots measure their own, so training keeps none.
+
+        def schedule(first: float) -> Callable[[float], float]:
+            return lambda epochs: first * 0.5 ** (epochs // config.halve_rate_every if config.halve_rate_every else 0)
+
+        self.networks = {
+            "discriminators": Trainable(discriminators, schedule(config.discriminator_rate)),
+            "generator": Trainable(self.generator, schedule(config.generator_rate)),
+        }
+
+    def updates(self, batch: Batch) -> Iterator[Update]:
+        text = self.text_encoder(batch.text)
+        noise = torch.randn(len(batch.ids), self.generator.noise_size, device=batch.ids.device)
+        generated = self.generator(text, noise)
+        yield Update("discriminators", *self.discriminator_loss(batch, text, [x.detach() for x in generated.images]))
+        with _without_gradients(self.discriminators):
+            update = Update("generator", *self.generator_loss(batch, text, generated))
+        yield update
+
+    def discriminator_loss(self, batch: Batch, text: Text, fakes: list[Tensor]) -> tuple[Tensor, dict[str, Tensor]]:
+        raise NotImplementedError
+
+    def generator_loss(self, batch: Batch, text: Text, generated: Generated) -> tuple[Tensor, dict[str, Tensor]]:
+        raise NotImplementedError
+
+
+def weighted_sum(terms: dict[str, Tensor], weights: dict[str, float]) -> Tensor:
+    """Of the terms that have a weight. The others are only logged."""
+    return torch.stack([weights[name] * term for name, term in terms.items() if name in weights]).sum()
+
+
+def summed_by_name(stages: list[dict[str, Tensor]]) -> dict[str, Tensor]:
+    names = dict.fromkeys(name for terms in stages for name in terms)
+    return {name: torch.stack([terms[name] for terms in stages if name in terms]).sum() for name in names}
+
+
+@contextlib.contextmanager
+def _without_gradients(module: nn.Module) -> Iterator[None]:
+    """Saves their cost. It also keeps the generator's loss out of ZeRO's gradient buffers for the discriminators."""
+    module.requires_grad_(False)
+    try:
+        yield
+    finally:
+        module.requires_grad_(True)

@@ -1,0 +1,52 @@
+"""DAMSM's text encoder: a bidirectional LSTM over a vocabulary of its own."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor, nn
+
+from gan.damsm.config import DamsmConfig
+from gan.text.encoder import Reading, Text, TextEncoder, padded
+from gan.text.vocabulary import split_words
+
+
+class LstmEncoder(TextEncoder):
+    def __init__(self, config: DamsmConfig, vocabulary: list[str]) -> None:
+        super().__init__()
+        self.config, self.vocabulary, self.size = config, vocabulary, config.size
+        self.ids = {word: id for id, word in enumerate(vocabulary) if id}
+        self.embedding = nn.Embedding(len(vocabulary), config.embedding_size)
+        nn.init.uniform_(self.embedding.weight, -0.1, 0.1)
+        self.dropout = nn.Dropout(0.5)
+        # Two LSTMs on padded rows: a packed sequence needs its lengths on the host, and changes shape every step.
+        self.onward = nn.LSTM(config.embedding_size, config.size // 2, batch_first=True)
+        self.reverse = nn.LSTM(config.embedding_size, config.size // 2, batch_first=True)
+
+    def description(self) -> dict[str, Any]:
+        return {"kind": "damsm", "config": self.config.model_dump(), "vocabulary": self.vocabulary}
+
+    def read(self, caption: str) -> Reading:
+        words = split_words(caption)
+        known = [word for word in words if word in self.ids]
+        unknown = [word for word in words if word not in self.ids]
+        return Reading(known[: self.config.max_words], unknown, known[self.config.max_words :])
+
+    def inputs(self, captions: Sequence[str], vectors: np.ndarray | None = None) -> Tensor:
+        rows = [[self.ids[word] for word in self.read(caption).words] for caption in captions]
+        return padded(rows, self.config.max_words)
+
+    def forward(self, inputs: Tensor) -> Text:
+        last = ((inputs != 0).sum(dim=1, keepdim=True) - 1).clamp(min=0)  # A caption of unknown words reads as one pad.
+        places = torch.arange(inputs.shape[1], device=inputs.device)
+        mirrored = (last - places).clamp(min=0)[..., None]
+        # The LSTMs cost little, and CPUs have no reduced-precision kernel to train them with.
+        with torch.autocast(inputs.device.type, enabled=False):
+            embedded = self.dropout(self.embedding(inputs))
+            onward, _ = self.onward(embedded)
+            reverse, _ = self.reverse(embedded.take_along_dim(mirrored, dim=1))
+        reverse = reverse.take_along_dim(mirrored, dim=1)
+        weights = (places <= last).float()
+        sentence = torch.cat([onward.take_along_dim(last[..., None], dim=1)[:, 0], reverse[:, 0]], dim=-1)
+        return Text(sentence, torch.cat([onward, reverse], dim=-1) * weights[..., None], weights)

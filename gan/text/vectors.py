@@ -1,0 +1,34 @@
+"""Sentence vectors computed elsewhere, such as Reed's char-CNN-RNN ones."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from gan.errors import ModelError
+from gan.text.encoder import Reading, Text, TextEncoder
+
+
+class VectorEncoder(TextEncoder):
+    def __init__(self, size: int) -> None:
+        super().__init__()
+        self.size = size
+
+    def description(self) -> dict[str, Any]:
+        return {"kind": "vectors", "size": self.size}
+
+    def read(self, caption: str) -> Reading:
+        return Reading([caption], [], [])
+
+    def inputs(self, captions: Sequence[str], vectors: np.ndarray | None = None) -> Tensor:
+        if vectors is None or vectors.shape != (len(captions), self.size):
+            raise ModelError(
+                "This model was trained on precomputed vectors and cannot read text. "
+                f"Give it one vector a caption, as an array of {len(captions)} × {self.size} (--vectors FILE.npy)."
+            )
+        return torch.tensor(vectors, dtype=torch.float32)
+
+    def forward(self, inputs: Tensor) -> Text:
+        return Text(inputs, inputs[:, None], torch.ones_like(inputs[:, :1]))
