@@ -32,7 +32,10 @@ def captioned_grid(pictures: Sequence[Image.Image], captions: Sequence[str], col
     """Square pictures, each above its caption. Small ones are enlarged without smoothing."""
     cell = pictures[0].width * math.ceil(MIN_CELL / pictures[0].width)
     columns = columns or min(len(pictures), math.ceil(math.sqrt(1.5 * len(pictures))))
-    wrapped = [textwrap.wrap(caption, cell * 2 // FONT_SIZE - 1, max_lines=MAX_LINES, placeholder="...") for caption in captions]
+    wrapped = [
+        textwrap.wrap(caption, cell * 2 // FONT_SIZE - 1, max_lines=MAX_LINES, placeholder="...")
+        for caption in captions
+    ]
     row_height = cell + LINE_HEIGHT * max(map(len, wrapped)) + 2 * GAP
     size = GAP + columns * (cell + GAP), GAP + math.ceil(len(pictures) / columns) * row_height
     grid = Image.new("RGB", size, "white")

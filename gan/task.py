@@ -9,7 +9,7 @@ from torch import Tensor, nn
 
 from gan.config import GanConfig
 from gan.generator import Generated
-from gan.text.encoder import Text
+from gan.text.encoder import Text, TextEncoder
 from gan.text.encoders import Encoders
 
 
@@ -29,6 +29,10 @@ class Batch:
     def mismatched(self) -> Tensor:
         """[batch]: whether the image before each sample, `roll(1)`, is a wrong one for its caption."""
         return self.groups != self.groups.roll(1)
+
+    def split(self, parts: int) -> list["Batch"]:
+        columns = (column.chunk(parts) for column in (self.pixels, self.text, self.ids, self.labels))
+        return [Batch(*part) for part in zip(*columns, strict=True)]
 
 
 @dataclass(frozen=True)
@@ -50,6 +54,12 @@ class Update:
 class Task:
     networks: dict[str, Trainable]  # In the order of their updates.
     frozen: list[nn.Module]
+    text_encoder: TextEncoder
+
+    @property
+    def compilable(self) -> list[nn.Module]:
+        """The modules that do the bulk of the work, on inputs whose shapes never change."""
+        return [module for module in self.frozen if module is not self.text_encoder]
 
     def updates(self, batch: Batch) -> Iterator[Update]:
         """One update a network. The loop does backward and step after each, before it asks for the next."""
@@ -79,6 +89,10 @@ class GanTask(Task):
             "discriminators": Trainable(discriminators, schedule(config.discriminator_rate)),
             "generator": Trainable(self.generator, schedule(config.generator_rate)),
         }
+
+    @property
+    def compilable(self) -> list[nn.Module]:
+        return [*super().compilable, self.generator, *self.discriminators]
 
     def updates(self, batch: Batch) -> Iterator[Update]:
         text = self.text_encoder(batch.text)

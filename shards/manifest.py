@@ -25,7 +25,11 @@ class Shard(File, frozen=True):
 class Split(pydantic.BaseModel, frozen=True):
     shards: list[Shard]
     index: File  # One JSON line an image, so that captions can be read without the images.
-    captions: int
+    caption_words: dict[int, int]  # How many captions have each number of words.
+
+    @property
+    def captions(self) -> int:
+        return sum(self.caption_words.values())
 
     @property
     def images(self) -> int:

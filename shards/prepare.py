@@ -101,7 +101,8 @@ def _finish(root: UPath, plan: Plan, max_skipped: float) -> Manifest:
         index = "".join(receipt.index for receipt in own).encode()
         storage.write_atomically(root / f"{name}.jsonl", index)
         index_file = File(name=f"{name}.jsonl", sha256=storage.sha256(index))
-        splits[name] = Split(shards=shards, index=index_file, captions=sum(receipt.captions for receipt in own))
+        caption_words = sum((Counter(receipt.caption_words) for receipt in own), Counter[int]())
+        splits[name] = Split(shards=shards, index=index_file, caption_words=dict(sorted(caption_words.items())))
 
     listed = {shard.name for split in splits.values() for shard in split.shards}
     for file in list(root.iterdir()):

@@ -3,6 +3,7 @@
 import hashlib
 import io
 import json
+from collections import Counter
 from dataclasses import dataclass
 
 import numpy as np
@@ -23,7 +24,7 @@ class Receipt:
     source_sha256: str
     shard: Shard | None  # None when no image of the plan could be read.
     index: str
-    captions: int
+    caption_words: dict[int, int]
     skipped: list[Skip]
 
 
@@ -56,7 +57,8 @@ def write_shard(root: UPath, plan: ShardPlan) -> None:
             return
         _receipt_path(root, plan).unlink()
 
-    tar, index, skipped, captions = io.BytesIO(), [], [], 0
+    tar, index, skipped = io.BytesIO(), [], []
+    caption_words: Counter[int] = Counter()
     with TarWriter(tar, encoder=False, mtime=0, user="", group="") as writer:
         for number, (record, label) in enumerate(zip(plan.records, plan.labels, strict=True)):
             try:
@@ -72,14 +74,14 @@ def write_shard(root: UPath, plan: ShardPlan) -> None:
                 sample["npy"] = vectors.getvalue()
             writer.write(sample)
             index.append(fields + "\n")
-            captions += len(record.captions)
+            caption_words.update(len(caption.split()) for caption in record.captions)
 
     shard = None
     if index:
         content = tar.getvalue()
         storage.write_atomically(root / plan.name, content)
         shard = Shard(name=plan.name, sha256=storage.sha256(content), images=len(index))
-    receipt = Receipt(source_sha256, shard, "".join(index), captions, skipped)
+    receipt = Receipt(source_sha256, shard, "".join(index), dict(caption_words), skipped)
     storage.write_atomically(_receipt_path(root, plan), json.dumps(_RECEIPT.dump_python(receipt)).encode())
 
 

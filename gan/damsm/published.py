@@ -23,7 +23,9 @@ def import_attngan(text_file: Path, image_file: Path, vocabulary: list[str], max
             "whole.bias": image.pop("emb_cnn_code.bias"),
         }
     except KeyError as error:
-        raise ModelError(f"No {error} in the files. Give AttnGAN's text encoder first, then its image encoder.") from None
+        raise ModelError(
+            f"No {error} in the files. Give AttnGAN's text encoder first, then its image encoder."
+        ) from None
     if len(embedding) != len(vocabulary):
         raise ModelError(
             f"{text_file} knows {len(embedding)} words, but the vocabulary has {len(vocabulary)}. "

@@ -35,7 +35,9 @@ class Discriminator(nn.Module):
         self.match = nn.Sequential(norm_leaky(conv3x3(top + text_size, top)), nn.Conv2d(top, 1, 4))
         self.embeddings = None
         if config.similarity_weight:
-            self.embeddings = nn.ModuleList(nn.Linear(inputs, SIMILARITY_SIZE, bias=False) for inputs in (top, text_size))
+            self.embeddings = nn.ModuleList(
+                nn.Linear(inputs, SIMILARITY_SIZE, bias=False) for inputs in (top, text_size)
+            )
 
     def forward(self, images: Tensor) -> Tensor:
         """The 4×4 features that `judge` takes."""

@@ -63,7 +63,9 @@ class ResidualBlock(nn.Module):
         super().__init__()
         self.widen = conv3x3(channels, 2 * channels)
         self.norm = nn.BatchNorm2d(2 * channels, affine=not config.modulation)
-        self.modulation = Modulation(channels, 2 * channels, text_size, config.noise_size) if config.modulation else None
+        self.modulation = (
+            Modulation(channels, 2 * channels, text_size, config.noise_size) if config.modulation else None
+        )
         self.narrow = nn.Sequential(nn.GLU(dim=1), conv3x3(channels, channels), nn.BatchNorm2d(channels))
 
     def forward(self, features: Tensor, text: Text, noise: Tensor) -> Tensor:

@@ -52,7 +52,10 @@ class PpanGenerator(Generator):
         widths = [multiple * config.generator_width for multiple in WIDTHS[-levels:]]
         self.condition = nn.Sequential(nn.Linear(text_size, 2 * config.condition_size), nn.LeakyReLU(0.2))
         self.first_map = nn.Sequential(
-            nn.Linear(self.noise_size, 16 * widths[0], bias=False), nn.BatchNorm1d(16 * widths[0]), nn.ReLU(), FirstMap()
+            nn.Linear(self.noise_size, 16 * widths[0], bias=False),
+            nn.BatchNorm1d(16 * widths[0]),
+            nn.ReLU(),
+            FirstMap(),
         )
         entries = [conv3x3(widths[0], widths[0]), *(UpConv(*pair) for pair in pairwise(widths))]
         self.blocks = nn.ModuleList(map(GenerativeBlock, entries))

@@ -14,12 +14,16 @@ def discriminator_terms(
 ) -> dict[str, Tensor]:
     """Eq. 6, 7 and 8. `wrong` is the real batch rolled by one: fake for the pair head, real for the local one."""
     terms = {
-        "d_pair": (real.pair - 1).square().mean() + masked_mean(wrong.pair.square(), mismatched) + fake.pair.square().mean(),
+        "d_pair": (real.pair - 1).square().mean()
+        + masked_mean(wrong.pair.square(), mismatched)
+        + fake.pair.square().mean(),
         "d_local": (real.local - 1).square().mean() + (wrong.local - 1).square().mean() + fake.local.square().mean(),
     }
     if real.classes is not None and wrong.classes is not None and fake.classes is not None:
         terms["d_class"] = (
-            class_loss(real.classes, labels) + class_loss(wrong.classes, labels.roll(1)) + class_loss(fake.classes, labels)
+            class_loss(real.classes, labels)
+            + class_loss(wrong.classes, labels.roll(1))
+            + class_loss(fake.classes, labels)
         )
     return terms
 

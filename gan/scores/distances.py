@@ -26,24 +26,26 @@ class Gaussian:
         if count <= width:
             return cls(mean, (features - mean) / np.sqrt(count - 1))
         centred = (features[rows] - mean for rows in blocks(count))
-        return cls.from_covariance(mean, sum((part.T @ part for part in centred), np.zeros((width, width))) / (count - 1))
+        return cls.from_covariance(
+            mean, sum((part.T @ part for part in centred), np.zeros((width, width))) / (count - 1)
+        )
 
     @classmethod
     def from_covariance(cls, mean: np.ndarray, covariance: np.ndarray) -> Self:
         variances, axes = np.linalg.eigh(covariance)
         return cls(mean, (axes * np.sqrt(variances.clip(min=0))).T)
 
-    @classmethod
-    def load(cls, path: Path, width: int = 2048) -> Self:
-        """From the field's .npz files, which hold `mu` and `sigma`."""
-        try:
-            with np.load(path) as stored:
-                mean, covariance = stored["mu"].astype(np.float64), stored["sigma"].astype(np.float64)
-        except Exception as error:  # NumPy passes on the errors of zip, zlib and its own format.
-            raise ModelError(f"{path} is not an .npz file with the arrays mu and sigma ({error}).") from None
-        if mean.shape != (width,) or covariance.shape != (width, width) or not np.isfinite(covariance + mean).all():
-            raise ModelError(f"{path} should hold a finite mu of {width} and sigma of {width} × {width}.")
-        return cls.from_covariance(mean, covariance)
+
+def read_statistics(path: Path, width: int = 2048) -> tuple[np.ndarray, np.ndarray]:
+    """The mean and covariance in one of the field's .npz files."""
+    try:
+        with np.load(path) as stored:
+            mean, covariance = stored["mu"].astype(np.float64), stored["sigma"].astype(np.float64)
+    except Exception as error:  # NumPy passes on the errors of zip, zlib and its own format.
+        raise ModelError(f"{path} is not an .npz file with the arrays mu and sigma ({error}).") from None
+    if mean.shape != (width,) or covariance.shape != (width, width) or not np.isfinite(covariance + mean).all():
+        raise ModelError(f"{path} should hold a finite mu of {width} and sigma of {width} × {width}.")
+    return mean, covariance
 
 
 def blocks(count: int) -> Iterator[slice]:

@@ -8,6 +8,8 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
+from gan.errors import ModelError
+
 
 class Text(NamedTuple):
     sentence: Tensor  # [batch, size]
@@ -43,6 +45,11 @@ class TextEncoder(nn.Module):
 
     def read(self, caption: str) -> Reading:
         raise NotImplementedError
+
+    def check_vectors(self, captions: int, vectors: np.ndarray | None) -> None:
+        """Raises unless these are the precomputed vectors that a user must give for that many captions."""
+        if vectors is not None:
+            raise ModelError("This model reads its captions, and takes no precomputed vectors.")
 
     def inputs(self, captions: Sequence[str], vectors: np.ndarray | None = None) -> Tensor:
         """The host's half of the work: what `forward` takes."""

@@ -22,12 +22,15 @@ class VectorEncoder(TextEncoder):
     def read(self, caption: str) -> Reading:
         return Reading([caption], [], [])
 
-    def inputs(self, captions: Sequence[str], vectors: np.ndarray | None = None) -> Tensor:
-        if vectors is None or vectors.shape != (len(captions), self.size):
+    def check_vectors(self, captions: int, vectors: np.ndarray | None) -> None:
+        if vectors is None or vectors.shape != (captions, self.size) or not np.isfinite(vectors).all():
             raise ModelError(
                 "This model was trained on precomputed vectors and cannot read text. "
-                f"Give it one vector a caption, as an array of {len(captions)} × {self.size} (--vectors FILE.npy)."
+                f"Give it one vector a caption, as an array of {captions} × {self.size} (--vectors FILE.npy)."
             )
+
+    def inputs(self, captions: Sequence[str], vectors: np.ndarray | None = None) -> Tensor:
+        self.check_vectors(len(captions), vectors)
         return torch.tensor(vectors, dtype=torch.float32)
 
     def forward(self, inputs: Tensor) -> Text:

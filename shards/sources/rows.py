@@ -45,7 +45,9 @@ def read_rows(path: Path) -> Iterator[Row]:
 def _separated_rows(path: Path, text: str) -> Iterator[Row]:
     lines = io.StringIO(text)
     for above, line in enumerate(itertools.islice(lines, MAX_LINES_ABOVE_HEADER)):  # noqa: B007
-        candidates = ((mark, next(csv.reader([line[:10_000]], delimiter=mark, skipinitialspace=True))) for mark in SEPARATORS)
+        candidates = (
+            (mark, next(csv.reader([line[:10_000]], delimiter=mark, skipinitialspace=True))) for mark in SEPARATORS
+        )
         if found := next(((mark, cells) for mark, cells in candidates if _columns(cells)), None):
             break
     else:
@@ -121,7 +123,9 @@ def _row(path: Path, line: int, cells: list[Any], columns: dict[str, list[int]])
         value = cells[columns[role][0]] if columns[role] else None
         return None if value is None else str(value).strip() or None
 
-    captions = [caption for place in columns["caption"] for caption in as_captions(cells[place], f"{path}, line {line}")]
+    captions = [
+        caption for place in columns["caption"] for caption in as_captions(cells[place], f"{path}, line {line}")
+    ]
     # A blank among several caption columns is no caption at all; a row with only blanks has an empty one.
     captions = [caption for caption in captions if caption.strip()] or [""]
     return Row(line, single("image") or "", captions, single("label"), single("split"))

@@ -1,0 +1,24 @@
+"""From the shards' batches to the models'."""
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from gan.task import Batch
+from gan.text.encoder import TextEncoder
+from shards import stream
+
+
+def to_device(values: np.ndarray | Tensor, device: torch.device) -> Tensor:
+    tensor = torch.as_tensor(values)
+    return tensor.pin_memory().to(device, non_blocking=True) if device.type == "cuda" else tensor
+
+
+def pixels_on(device: torch.device, images: np.ndarray) -> Tensor:
+    """Rows of RGB pixels are already channels_last, so this only renames the axes."""
+    return to_device(images, device).permute(0, 3, 1, 2)
+
+
+def model_batch(batch: stream.Batch, encoder: TextEncoder, device: torch.device) -> Batch:
+    columns = encoder.inputs(batch.captions, batch.vectors), batch.ids, batch.labels
+    return Batch(pixels_on(device, batch.images), *(to_device(column, device) for column in columns))

@@ -1,0 +1,119 @@
+"""Starts an embedded Ray, or connects to a running one. Import this before Ray: Ray reads its settings on import."""
+
+import contextlib
+import os
+import secrets
+import socket
+import tempfile
+from collections.abc import Iterator
+from pathlib import Path
+from unittest import mock
+from urllib.parse import urlsplit
+
+import psutil
+
+from cluster import machine
+from cluster.errors import RunError
+
+OBJECT_STORE_BYTES = 2**29  # Only features and shard plans pass through it.
+_EMBEDDED_TOKEN = secrets.token_hex(32)  # Ray reads its token once a process, however often it is started.
+
+
+def chosen_address(address: str | None) -> str | None:
+    """Inside a Ray job, RAY_ADDRESS names the job's cluster."""
+    address = address or os.environ.get("RAY_ADDRESS")
+    return None if address == "local" else address
+
+
+@contextlib.contextmanager
+def connected(address: str | None, min_cpus: int = 1) -> Iterator[None]:
+    with (
+        mock.patch.dict(os.environ, RAY_USAGE_STATS_ENABLED="0"),
+        _attached(address) if address else _embedded(min_cpus),
+    ):
+        yield
+
+
+def require_listener(address: str) -> None:
+    """Ray would go on trying for minutes."""
+    try:
+        parts = urlsplit(address if "://" in address else f"//{address}")
+        port = parts.port or {"http": 80, "https": 443}[parts.scheme]
+        socket.create_connection((parts.hostname, port), timeout=5).close()
+    except (OSError, ValueError, KeyError):
+        raise RunError(f"No Ray answers at {address}. Check the host and port, and that the cluster is up.") from None
+
+
+@contextlib.contextmanager
+def _attached(address: str) -> Iterator[None]:
+    if "://" in address:
+        raise RunError(f"{address} is not a head node's HOST:PORT. From outside the cluster, use `t2igan submit`.")
+    if address != "auto":
+        require_listener(address)
+    import ray
+
+    try:
+        ray.init(address)
+    except (ConnectionError, ray.exceptions.AuthenticationError) as error:
+        reason = str(error).strip().partition("\n")[0]
+        raise RunError(
+            f"Cannot join the Ray at {address}: {reason}\nRun this on one of its nodes, with its token."
+        ) from None
+    try:
+        yield
+    finally:
+        ray.shutdown()
+
+
+@contextlib.contextmanager
+def _embedded(min_cpus: int) -> Iterator[None]:
+    """On loopback, behind a token of its own, and without probing the clouds' metadata addresses."""
+    os.environ.update(
+        RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER="0",
+        RAY_AUTH_MODE="token",
+        RAY_AUTH_TOKEN=_EMBEDDED_TOKEN,
+        GLOO_SOCKET_IFNAME=_loopback_interface(),
+        NCCL_SOCKET_IFNAME=_loopback_interface(),
+    )
+    import ray
+
+    if ray.is_initialized():
+        raise RunError("This process is already connected to Ray. Call ray.shutdown() first, and give its address.")
+    strangers = set(psutil.Process().children(recursive=True))
+    # Not under TMPDIR: Ray's socket paths must stay within 107 bytes.
+    with tempfile.TemporaryDirectory(prefix="t2igan-", dir="/tmp", ignore_cleanup_errors=True) as scratch:
+        # Ray probes for a cloud unless it finds this file in the home folder.
+        Path(scratch, "ray_bootstrap_config.yaml").write_text("{}")
+        home = str(Path.home())
+        try:
+            with mock.patch.dict(os.environ, HOME=scratch):
+                ray.init(
+                    "local",
+                    num_cpus=max(machine.cores(), min_cpus),
+                    object_store_memory=OBJECT_STORE_BYTES,
+                    include_dashboard=False,
+                    runtime_env={"env_vars": {"HOME": home}},
+                    _temp_dir=scratch,
+                )
+            yield
+        finally:
+            # Listed first: once Ray's own processes end, their children are no longer ours to find.
+            started = set(psutil.Process().children(recursive=True)) - strangers
+            ours = [process for process in started if _is_rays(process)]
+            ray.shutdown()
+            for process in ours:
+                with contextlib.suppress(psutil.NoSuchProcess):
+                    process.kill()
+            psutil.wait_procs(ours, timeout=1)
+
+
+def _is_rays(process: psutil.Process) -> bool:
+    with contextlib.suppress(psutil.Error):
+        return process.name().startswith(("ray", "gcs_server")) or "/ray/" in " ".join(process.cmdline())
+    return False
+
+
+def _loopback_interface() -> str:
+    return next(
+        name for name, addresses in psutil.net_if_addrs().items() if any(a.address == "127.0.0.1" for a in addresses)
+    )

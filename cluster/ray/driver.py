@@ -1,0 +1,169 @@
+"""The driver's side of `prepare`, `train` and `evaluate`. Ray is imported only once a connection is being made."""
+
+import contextlib
+import os
+import signal
+import threading
+import uuid
+from collections.abc import Iterator
+from concurrent.futures import wait
+
+from upath import UPath
+
+from cluster import admission, lease, telemetry
+from cluster.config import EvalConfig, RunConfig
+from cluster.display import Display
+from cluster.errors import RunError, Stopped
+from cluster.evaluation.evaluator import Evaluator, Extract, check_measures
+from cluster.evaluation.request import Extractor, fetch_weights
+from cluster.evaluation.scorekeeper import Scorekeeper
+from cluster.ray.connection import connected
+from cluster.run import Run
+from cluster.status import read_status
+from shards import storage
+from shards.dataset import Dataset
+from shards.plan import ShardPlan
+from shards.write import UNFINISHED
+
+
+def write_shards(
+    root: UPath, plans: list[ShardPlan], address: str | None, workers: int | None, display: Display
+) -> None:
+    written = 0
+
+    def readings() -> list[telemetry.Reading]:
+        return [("shards_written", (), written), ("shards_planned", (), len(plans))]
+
+    def count() -> None:
+        nonlocal written
+        written += 1
+        report(f"{written}/{len(plans)} shards", written, len(plans))
+
+    with (
+        telemetry.serving(root, readings),
+        display.logging_to(root / UNFINISHED / "ray.log"),
+        display.progress() as report,
+        connected(address, workers or 1),
+    ):
+        from cluster.ray import nodes, sharding
+
+        image, marker = plans[0].records[0].path or "", str(root / UNFINISHED / "purpose")
+        nodes.require_on_every_node({image: storage.locate(image).exists, str(root): storage.locate(marker).exists})
+        sharding.write_on_ray(root, plans, count, workers)
+
+
+def train(
+    run: Run, config: RunConfig, dataset: Dataset, origin: UPath | None, address: str | None, display: Display
+) -> None:
+    if config.eval.every:
+        check_measures(config.eval.measures, dataset)
+        fetch_weights(config.eval)
+    with admission.admitted(run, config, dataset, origin) as state:
+        admission.set_aside_damaged_checkpoints(run, display.say)
+        status = read_status(run)
+        if run.checkpoints["gan"].latest() == config.train.steps and not (
+            config.eval.every and (status.unscored or status.failed_scores)
+        ):
+            display.say(f"{run.root} has already taken its {config.train.steps} steps. Raise train.steps to go on.")
+            return
+        with (
+            display.logging_to(run.log),
+            telemetry.serving(run.root, lambda: telemetry.run_readings(read_status(run))) as url,
+        ):
+            display.say(f"Prometheus metrics: {url}")
+            with connected(address, config.train.workers), _stop_on_signals() as stop:
+                _check_nodes(run, dataset)
+                with display.following(lambda: read_status(run)):
+                    _train_and_score(run, dataset, state, stop, display)
+        if config.eval.every and "failed" in (last := run.scores.read()[-1]):
+            raise RunError(
+                f"Training is done, but its last snapshot has no score: {last['failed']}\nThe same command tries again."
+            )
+
+
+@contextlib.contextmanager
+def pool_on_cluster(address: str, config: EvalConfig) -> Iterator[Extract]:
+    with connected(address):
+        from cluster.ray.pool import scoring_pool
+
+        with scoring_pool(
+            f"t2igan-{uuid.uuid4().hex[:12]}", config.replicas, _replica_gpus(config, taken=0)
+        ) as extract:
+            yield extract
+
+
+def _train_and_score(run: Run, dataset: Dataset, state: lease.State, stop: threading.Event, display: Display) -> None:
+    from cluster.ray import nodes
+    from cluster.ray.supervisor import Supervisor, in_background
+
+    config = run.config()
+    # A run that has trained before was known to fit, so it may go on with what is left of its cluster.
+    on_gpu = nodes.choose_gpus(config.train, config.train.min_workers if run.read("progress") else config.train.workers)
+    supervisor = Supervisor(run, state, on_gpu, stop, display.say)
+    if not config.eval.every:
+        supervisor.train()
+        return
+
+    from cluster.ray.pool import scoring_pool
+
+    name = f"t2igan-{storage.sha256(os.fsencode(str(run.root)))[:12]}"
+    gpus = _replica_gpus(config.eval, taken=config.train.workers * on_gpu)
+    training_over, abandoned = threading.Event(), threading.Event()
+
+    def report(text: str, *_: float) -> None:
+        if training_over.is_set():
+            state.detail = f"scoring: {text}"
+
+    with scoring_pool(name, config.eval.replicas, gpus) as extract:
+        evaluator = Evaluator(Extractor(config.eval.extractor, config.eval.weights), extract, report)
+        scoring = in_background(
+            lambda: Scorekeeper(run, dataset, evaluator, display.say).follow(training_over, abandoned)
+        )
+        try:
+            supervisor.train()
+            state.detail = "scoring"
+            training_over.set()
+            while not wait([scoring], timeout=0.25).done:
+                if stop.is_set():
+                    raise Stopped
+            state.detail = ""
+            scoring.result()
+        finally:
+            abandoned.set()
+
+
+def _replica_gpus(config: EvalConfig, taken: int) -> float:
+    import ray
+
+    if config.gpus == "auto":
+        return 0.5 if ray.cluster_resources().get("GPU", 0) > taken else 0
+    return config.gpus
+
+
+def _check_nodes(run: Run, dataset: Dataset) -> None:
+    from cluster.ray import nodes
+
+    root, identity, data, fingerprint = str(run.root), run.read("run"), str(dataset.root), dataset.manifest.fingerprint
+    nodes.require_on_every_node(
+        {
+            f"the data, {data}": lambda: Dataset(data).manifest.fingerprint == fingerprint,
+            f"the run directory, {root}": lambda: Run(root).read("run") == identity,
+        }
+    )
+
+
+@contextlib.contextmanager
+def _stop_on_signals() -> Iterator[threading.Event]:
+    """The first Ctrl-C, or a SIGTERM, asks for a checkpoint. A second Ctrl-C leaves at once."""
+    stop = threading.Event()
+
+    def handle(number: int, _: object) -> None:
+        if stop.is_set() and number == signal.SIGINT:
+            raise KeyboardInterrupt
+        stop.set()
+
+    with contextlib.ExitStack() as stack:
+        if threading.current_thread() is threading.main_thread():
+            for number in signal.SIGINT, signal.SIGTERM:
+                stack.callback(signal.signal, number, signal.signal(number, handle))
+        yield stop

@@ -1,0 +1,99 @@
+"""The Ray Serve pool that turns chunks of images into features."""
+
+import contextlib
+import os
+from collections import deque
+from collections.abc import Iterator
+from typing import Any
+
+import ray
+from ray import serve
+
+from cluster.errors import USER_ERRORS
+from cluster.evaluation.evaluator import Extract, Features
+from cluster.evaluation.request import Chunk
+
+IDLE_SECONDS = 120
+CHUNK_SECONDS = 1800  # Includes waiting for a replica to be scheduled and to start.
+CHUNK_ATTEMPTS = 3
+
+
+class Scorer:
+    def __init__(self) -> None:
+        _keep_replica_port_on_node_address()
+        # On a CPU that training shares, scoring takes what is left over, and its threads sleep instead of spinning.
+        os.nice(10)
+        os.environ["OMP_WAIT_POLICY"] = "PASSIVE"
+        import torch
+
+        from cluster import machine
+        from cluster.evaluation.features import FeatureWorker
+
+        torch.set_num_threads(machine.cores())
+        self.worker = FeatureWorker()
+
+    def __call__(self, chunk: Chunk) -> Features:
+        return self.worker(chunk)
+
+
+def _keep_replica_port_on_node_address() -> None:
+    """Once its class is built, a replica opens a gRPC port on every interface. Serve has no setting for that."""
+    from ray.serve._private import replica
+
+    add_port = replica.add_port_to_grpc_server
+    replica.add_port_to_grpc_server = lambda server, _: add_port(server, f"{ray.util.get_node_ip_address()}:0")
+
+
+@contextlib.contextmanager
+def scoring_pool(name: str, replicas: int, gpus: float) -> Iterator[Extract]:
+    """`name` must be this user's own: Serve applications of one name replace each other."""
+    deployment = serve.deployment(
+        Scorer,
+        ray_actor_options={"num_cpus": 0, "num_gpus": gpus},  # A CPU held here could keep a trainer waiting.
+        max_ongoing_requests=1,
+        graceful_shutdown_wait_loop_s=0.1,
+        graceful_shutdown_timeout_s=1,
+        health_check_timeout_s=CHUNK_SECONDS,
+        logging_config={"enable_access_log": False},
+        autoscaling_config={
+            "min_replicas": 0,
+            "max_replicas": replicas,
+            "target_ongoing_requests": 1,
+            "upscale_delay_s": 0,
+            "downscale_delay_s": IDLE_SECONDS,
+            "look_back_period_s": 4,
+            "metrics_interval_s": 1,
+        },
+    )
+    serve.start(proxy_location="Disabled")
+    handle = serve.run(deployment.bind(), name=name, route_prefix=None)
+
+    def result(chunk: Chunk, response: Any) -> Features:
+        for _ in range(CHUNK_ATTEMPTS - 1):
+            with contextlib.suppress(ray.exceptions.RayActorError):  # Its replica died; Serve starts another.
+                return _unwrapped(response)
+            response = handle.remote(chunk)
+        return _unwrapped(response)
+
+    def extract(chunks: list[Chunk]) -> Iterator[Features]:
+        sent: deque[tuple[Chunk, Any]] = deque()
+        for chunk in chunks:
+            sent.append((chunk, handle.remote(chunk)))
+            if len(sent) > 2 * replicas:
+                yield result(*sent.popleft())
+        while sent:
+            yield result(*sent.popleft())
+
+    try:
+        yield extract
+    finally:
+        serve.delete(name, _blocking=False)  # Not `serve.shutdown()`, which ends other runs' pools too.
+
+
+def _unwrapped(response: Any) -> Features:
+    try:
+        return response.result(timeout_s=CHUNK_SECONDS)
+    except ray.exceptions.RayTaskError as error:
+        if isinstance(error.cause, USER_ERRORS):
+            raise error.cause from None
+        raise

@@ -1,0 +1,33 @@
+"""Writes shards on Ray Data."""
+
+import pickle
+from collections.abc import Callable
+from typing import Any
+
+import ray.data
+from upath import UPath
+
+from shards import storage
+from shards.plan import ShardPlan
+from shards.write import write_shard
+
+
+def write_on_ray(root: UPath, plans: list[ShardPlan], written: Callable[[], None], workers: int | None = None) -> None:
+    """One task a shard. Ray's own `write_webdataset` is neither repeatable nor safe to run twice."""
+    context = ray.data.DataContext.get_current()
+    context.enable_progress_bars = False
+    context.execution_options.preserve_order = False
+    rows = ray.data.from_items([{"plan": pickle.dumps(plan)} for plan in plans], override_num_blocks=len(plans))
+    results = rows.map(_write, fn_args=(str(root),), compute=ray.data.TaskPoolStrategy(size=workers))
+    for result in results.iter_rows():
+        if result["error"]:
+            raise OSError(result["error"])
+        written()
+
+
+def _write(row: dict[str, Any], root: str) -> dict[str, str]:
+    try:
+        write_shard(storage.locate(root), pickle.loads(row["plan"]))
+    except OSError as error:
+        return {"error": f"Cannot write to {root}: {error.strerror or error}"}
+    return {"error": ""}

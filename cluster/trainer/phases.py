@@ -1,0 +1,147 @@
+"""The two phases of a run: what each trains, and what it publishes."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+
+import torch
+from torch import Tensor
+
+from cluster.batches import model_batch
+from cluster.config import RunConfig
+from cluster.run import PhaseName, Run
+from cluster.trainer.ranks import Ranks
+from cluster.trainer.saver import Saver
+from gan import bundle, pictures
+from gan.average import AverageGenerator
+from gan.snapshot import Snapshot
+from gan.task import Batch, Task
+from gan.text.encoders import Encoders
+from gan.text.vectors import VectorEncoder
+from gan.text.vocabulary import build_vocabulary
+from shards import storage
+from shards.dataset import Dataset
+from shards.stream import fixed_batch
+
+HELD_OUT_PAIRS = 1000
+CALIBRATION_IMAGES, MIN_CALIBRATION_BATCH = 512, 16
+GRID_IMAGES = 24
+
+
+@dataclass(frozen=True)
+class Setting:
+    """What a worker has at hand."""
+
+    run: Run
+    config: RunConfig
+    dataset: Dataset
+    ranks: Ranks
+    saver: Saver
+
+
+class Phase:
+    name: PhaseName
+    task: Task
+    steps: int
+    batch_size: int  # Over all ranks.
+    passes: int = 1
+    publish_every: int
+
+    def __init__(self, setting: Setting) -> None:
+        self.setting = setting
+
+    def after_step(self, step: int) -> None:
+        pass
+
+    def publish(self, step: int) -> None:
+        """Called on the leader alone."""
+        raise NotImplementedError
+
+    def state(self) -> dict[str, Tensor]:
+        """What a checkpoint holds beyond the networks and their optimizers. Loading copies into these tensors."""
+        return {}
+
+    def _fixed_batches(self, split: str, count: int, size: int, resolution: int | None = None) -> Iterator[Batch]:
+        for start in range(0, count, size):
+            batch = fixed_batch(self.setting.dataset, split, range(start, min(start + size, count)), resolution)
+            yield model_batch(batch, self.task.text_encoder, self.setting.ranks.device)
+
+
+class EncoderPhase(Phase):
+    name = "encoder"
+
+    def __init__(self, setting: Setting) -> None:
+        from gan.damsm.task import DamsmTask  # Imports timm, which not every run needs.
+
+        super().__init__(setting)
+        config, dataset, workers = setting.config.encoder, setting.dataset, setting.ranks.count
+        self.task: DamsmTask = DamsmTask(config.damsm, build_vocabulary(dataset.captions("train")), config.rate)
+        self.task.to(setting.ranks.device)
+        self.steps, self.publish_every = config.steps, config.validate_every
+        self.batch_size = -(-min(config.batch_size, dataset.manifest.splits["train"].images) // workers) * workers
+
+    def publish(self, step: int) -> None:
+        """Replaces the stored encoder if this one retrieves better."""
+        setting, series = self.setting, self.setting.run.encoders
+        pairs = min(HELD_OUT_PAIRS, setting.dataset.manifest.splits["test"].images)
+        size = self.batch_size // setting.ranks.count
+        retrieval = self.task.retrieval(self._fixed_batches("test", pairs, size, setting.config.model.resolution))
+        setting.saver.check(wait=True)
+        best = series.latest()
+        # A tie goes to the later step: with very few held-out images, every encoder scores alike.
+        if best is None or (step > best and retrieval >= bundle.read_fields(series[best], "encoder")["r_precision"]):
+            encoders = self.task.encoders()
+            fields = {"r_precision": retrieval, "text": encoders.text.description()}
+            setting.saver.publish(series, step, fields, encoders.tensors(), kept=lambda _: {step})
+
+
+class GanPhase(Phase):
+    name = "gan"
+
+    def __init__(self, setting: Setting) -> None:
+        super().__init__(setting)
+        config = setting.config
+        self.encoders = _frozen_encoders(setting)
+        self.task = task = config.model.build_task(self.encoders, len(setting.dataset.manifest.classes))
+        task.to(setting.ranks.device)
+        self.average = AverageGenerator(task.generator, config.model.average_decay)
+        self.steps, self.batch_size, self.passes = config.train.steps, config.train.batch_size, config.train.accumulate
+        self.publish_every = config.eval.every or config.checkpoint.every
+
+    def after_step(self, step: int) -> None:
+        if self.setting.ranks.leads:
+            self.average.update(step)
+
+    def state(self) -> dict[str, Tensor]:
+        return bundle.with_prefix("average", dict(self.average.generator.named_parameters()))
+
+    @torch.no_grad()
+    def publish(self, step: int) -> None:
+        setting, run = self.setting, self.setting.run
+        if step in run.snapshots.steps():  # From before a restart, and perhaps being scored.
+            return
+        size = max(self.batch_size // setting.ranks.count // self.passes, MIN_CALIBRATION_BATCH)
+        count = min(CALIBRATION_IMAGES, max(setting.dataset.manifest.splits["train"].captions, 2 * size))
+        texts = (
+            self.encoders.text(batch.text) for batch in self._fixed_batches("train", -(-count // size) * size, size)
+        )
+        snapshot = Snapshot(step, setting.config.model, self.encoders, self.average.calibrated(texts))
+
+        shown = fixed_batch(
+            setting.dataset, "test", range(min(GRID_IMAGES, setting.dataset.manifest.splits["test"].captions))
+        )
+        pixels = snapshot.generate(shown.captions, range(len(shown.captions)), vectors=shown.vectors)
+        grid = pictures.captioned_grid(pictures.to_pictures(pixels[setting.config.model.resolution]), shown.captions)
+        setting.saver.submit(lambda: storage.write_atomically(run.sample_grid(step), pictures.png(grid)))
+        setting.saver.publish(run.snapshots, step, *snapshot.contents())
+
+
+def _frozen_encoders(setting: Setting) -> Encoders:
+    if setting.config.encoder.kind == "vectors":
+        return Encoders(VectorEncoder(setting.dataset.manifest.vector_size or 0))
+    if setting.config.encoder.kind == "clip":
+        from gan.text.clip import ClipEncoder
+
+        return Encoders(ClipEncoder.pretrained())
+    series = setting.run.encoders
+    fields, tensors = bundle.unpack(series[series.latest() or 0], "encoder")
+    return Encoders.restore(fields["text"], tensors)

@@ -1,0 +1,130 @@
+"""The HTML report of one run or several."""
+
+import contextlib
+import io
+from collections import defaultdict
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from PIL import Image
+
+from cluster import telemetry
+from cluster.errors import RunError
+from cluster.evaluation.scorekeeper import protocol
+from cluster.run import Run
+from cluster.status import Status, read_status
+from gan import pictures
+from shards.dataset import Dataset
+from shards.errors import DataError
+from shards.stream import fixed_batch
+from t2igan.pages import charts, write_page
+from t2igan.pages.published import published_beside
+from t2igan.scoring import TITLES
+
+MAX_RUNS, COMPARED_CAPTIONS, TIMELINE_GRIDS = 10, 12, 6
+
+
+@dataclass
+class Entry:
+    """What the page shows of one run."""
+
+    run: Run
+    name: str
+    colour: str
+    status: Status
+    dataset: Dataset | None
+    timeline: dict[int, Image.Image]
+    published: str | None
+    step: int | None = None  # Of the snapshot that the pictures below come from.
+    generated: list[Image.Image] = field(default_factory=list)
+    mosaic: Image.Image | None = None
+
+
+@dataclass
+class Comparison:
+    """Real images beside those of all the runs on one data set."""
+
+    dataset: Dataset
+    entries: list[Entry]
+    captions: list[str]
+    real: list[Image.Image]
+
+
+def write_report(locations: Sequence[str], out: Path, mosaic_side: int) -> Path:
+    if not 1 <= len(locations) <= MAX_RUNS:
+        raise RunError(f"Give 1 to {MAX_RUNS} run directories.")
+    runs = [Run.existing(location) for location in locations]
+    names = [run.name for run in runs] if len({run.name for run in runs}) == len(runs) else locations
+    entries = [_entry(run, name, number) for number, (run, name) in enumerate(zip(runs, names, strict=True))]
+    by_data = defaultdict(list)
+    for entry in entries:
+        if entry.dataset and entry.run.snapshots.steps():
+            by_data[entry.dataset.manifest.fingerprint].append(entry)
+    protocols = {protocol(score) for run in runs for score in run.good_scores()}
+    return write_page(
+        out,
+        "report",
+        entries=entries,
+        titles={key: title for key, title in TITLES.items() if any(key in (e.status.best_score or {}) for e in entries)},
+        mixed_protocols=len(protocols) > 1,
+        differences=_differing_settings(runs),
+        sections=_charts(runs),
+        comparisons=[_compare(group, mosaic_side) for group in by_data.values()],
+    )
+
+
+def _entry(run: Run, name: str, number: int) -> Entry:
+    status, dataset = read_status(run), None
+    with contextlib.suppress(DataError):  # The page says so, and shows the rest.
+        dataset = run.dataset()
+    grids = run.sample_grids()
+    steps = [list(grids)[place] for place in _spread(len(grids), TIMELINE_GRIDS)]
+    timeline: dict[int, Any] = {step: Image.open(io.BytesIO(grids[step].read_bytes())) for step in steps}
+    published = published_beside(status.best_score, dataset.manifest) if status.best_score and dataset else None
+    return Entry(run, name, charts.colour(number), status, dataset, timeline, published)
+
+
+def _spread(count: int, most: int) -> list[int]:
+    return np.linspace(0, count - 1, min(count, most)).round().astype(int).tolist()
+
+
+def _differing_settings(runs: list[Run]) -> dict[str, list[Any]]:
+    configs = [run.config().by_key() for run in runs]
+    keys = dict.fromkeys(key for config in configs for key in config)
+    values = {key: [config.get(key, "") for config in configs] for key in keys}
+    return {key: row for key, row in values.items() if any(value != row[0] for value in row)}
+
+
+def _charts(runs: list[Run]) -> dict[str, dict[str, str]]:
+    headings = {"gan": "Losses and throughput", "encoder": "Encoder pretraining"}
+    curves: dict[str, Any] = {h: defaultdict(lambda: defaultdict(list)) for h in ("Scores", *headings.values())}
+    for number, run in enumerate(runs):
+        for score in run.good_scores():
+            for key in filter(score.__contains__, TITLES):
+                curves["Scores"][f"{TITLES[key]} ({score['extractor']})"][number].append((score["step"], score[key]))
+        for line in run.metrics.read():
+            for name, value in {"images a second": line["images_per_second"], **telemetry.terms(line)}.items():
+                curves[headings[line["phase"]]][name][number].append((line["step"], value))
+    return {
+        heading: {title: charts.line_chart(by_run) for title, by_run in section.items()}
+        for heading, section in curves.items()
+        if section
+    }
+
+
+def _compare(entries: list[Entry], mosaic_side: int) -> Comparison:
+    from gan.snapshot import Snapshot
+    from t2igan.pages.mosaic import mosaic
+
+    dataset = entries[0].run.dataset()
+    numbers = range(min(COMPARED_CAPTIONS, dataset.manifest.splits["test"].images))
+    batch = fixed_batch(dataset, "test", numbers, max(entry.run.config().model.resolution for entry in entries))
+    for entry in entries:
+        snapshot = Snapshot.load(entry.run.best_snapshot())
+        pixels = snapshot.generate(batch.captions, numbers, vectors=batch.vectors)[snapshot.config.resolution]
+        entry.step, entry.generated = snapshot.step, pictures.to_pictures(pixels)
+        entry.mosaic = mosaic(snapshot, dataset, mosaic_side) if mosaic_side > 1 else None
+    return Comparison(dataset, entries, batch.captions, [Image.fromarray(image) for image in batch.images])

@@ -1,0 +1,78 @@
+"""MS-GAN's user study (§4.2): voters pick, for each caption, the image that fits it best."""
+
+import json
+import random
+import uuid
+from collections import Counter
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any
+
+from PIL import Image
+
+from cluster.errors import RunError
+from cluster.run import find_snapshot
+from gan import pictures
+from shards.dataset import Dataset
+from shards.sources.folder import read_text
+from shards.stream import fixed_batch
+from t2igan import scoring
+from t2igan.pages import write_page
+
+
+def write_study(models: Sequence[str], data: str | None, out: Path, captions: int, seed: int) -> tuple[Path, Path]:
+    """Returns the page and its key."""
+    folders, key_file = [find_snapshot(model) for model in models], out.with_suffix(".key.json")
+    if len(set(folders)) < max(len(folders), 2):
+        raise RunError("A study compares two or more different runs or snapshots.")
+    if key_file.exists():
+        raise RunError(f"{key_file} exists, and votes already cast need it. Choose another --out.")
+    dataset = Dataset(scoring.required_data(data or scoring.defaults_for(folders[0])[1]))
+    images = dataset.manifest.splits["test"].images
+    batch = fixed_batch(dataset, "test", sorted(random.Random(seed).sample(range(images), min(captions, images))))
+
+    from gan.snapshot import Snapshot
+
+    by_model, seeds = [], range(seed, seed + len(batch.captions))
+    for snapshot in map(Snapshot.load, folders):
+        pixels = snapshot.generate(batch.captions, seeds, vectors=batch.vectors)
+        by_model.append(pictures.to_pictures(pixels[snapshot.config.resolution]))
+    side = max(row[0].width for row in by_model)  # One size for all, so that it gives no model away.
+    # Not from the seed: nobody should be able to work the order out from the command.
+    orders = [random.SystemRandom().sample(range(len(models)), len(models)) for _ in batch.captions]
+    questions = [
+        (caption, [by_model[model][row].resize((side, side), Image.Resampling.BICUBIC) for model in order])
+        for row, (caption, order) in enumerate(zip(batch.captions, orders, strict=True))
+    ]
+    key = {"study": uuid.uuid4().hex, "models": list(models), "snapshots": list(map(str, folders)), "orders": orders}
+    write_page(out, "study", study=key["study"], questions=questions)
+    key_file.write_text(json.dumps(key))
+    return out, key_file
+
+
+def count_votes(key_file: Path, vote_files: Sequence[Path]) -> dict[str, Any]:
+    """The perceptual similarity score: each model's percentage of the votes. A voter's fullest file counts, once."""
+    key = _read(key_file, "the key of a study", {"study", "models", "orders"})
+    ballots: dict[str, list[int]] = {}
+    for path in vote_files:
+        ballot = _read(path, "a voter's file", {"study", "voter", "choices"})
+        if ballot["study"] != key["study"]:
+            raise RunError(f"{path} is from another study than {key_file}.")
+        choices, allowed = ballot["choices"], [None, *range(len(key["models"]))]
+        if not isinstance(choices, list) or len(choices) != len(key["orders"]) or any(c not in allowed for c in choices):
+            raise RunError(f"{path} is damaged: it should hold one choice for each caption.")
+        votes = [order[int(choice)] for order, choice in zip(key["orders"], choices, strict=True) if choice is not None]
+        ballots[str(ballot["voter"])] = max(votes, ballots.get(str(ballot["voter"]), []), key=len)
+    counts = Counter(model for votes in ballots.values() for model in votes)
+    if not counts:
+        raise RunError("There are no votes. Give the files that the voters saved, after the key.")
+    shares = {name: 100 * counts[number] / counts.total() for number, name in enumerate(key["models"])}
+    return {"voters": len(ballots), "votes": counts.total(), "pss": shares}
+
+
+def _read(path: Path, what: str, keys: set[str]) -> dict[str, Any]:
+    try:
+        fields = json.loads(read_text(path))
+        return {key: fields[key] for key in keys}
+    except (ValueError, KeyError, TypeError):
+        raise RunError(f"{path} is not {what}.") from None

@@ -1,0 +1,112 @@
+"""From a preset or a TOML file, and --set arguments, to a run's config."""
+
+import difflib
+import json
+import tomllib
+from collections.abc import Iterable, Sequence
+from pathlib import Path
+from typing import Any, get_args
+
+import pydantic
+
+from cluster.config import RunConfig
+from cluster.errors import RunError
+from gan.config import Settings
+from gan.models import ModelConfig
+from shards import storage
+
+PRESETS = Path(__file__).parent / "presets"
+MODELS: dict[str, type[Settings]] = {m.model_fields["name"].default: m for m in get_args(get_args(ModelConfig)[0])}
+TABLES: dict[str, Any] = {name: field.annotation for name, field in RunConfig.model_fields.items() if name != "model"}
+PATH_KEYS = (("encoder", "path"), ("eval", "weights"))
+
+Tables = dict[str, dict[str, Any]]
+
+
+def preset_names() -> list[str]:
+    return sorted(path.stem for path in PRESETS.glob("*.toml"))
+
+
+def load_config(source: str, assignments: Sequence[str] = ()) -> RunConfig:
+    tables = _read(source, Path.cwd(), ())
+    for assignment in assignments:
+        key, equals, text = (part.strip() for part in assignment.partition("="))
+        table, dot, name = key.partition(".")
+        if not equals:
+            raise RunError(f"--set takes key=value, as in train.steps=1000, not {assignment!r}.")
+        if not dot:
+            raise RunError(_unknown_key(key, tables))
+        is_path = (table, name) in PATH_KEYS
+        _merge(tables, {table: {name: text if is_path else _value(text)}}, Path.cwd())
+    try:
+        return RunConfig.model_validate(tables)
+    except pydantic.ValidationError as error:
+        raise RunError(_explain(error, tables)) from None
+
+
+def as_assignments(config: RunConfig) -> list[str]:
+    """--set arguments that turn any preset of the same model into this config."""
+    return [f"{key}={value if isinstance(value, str) else json.dumps(value)}" for key, value in config.by_key().items()]
+
+
+def _read(source: str, folder: Path, extending: tuple[Path, ...]) -> Tables:
+    path = (PRESETS / f"{source}.toml" if source in preset_names() else folder / Path(source).expanduser()).resolve()
+    if not path.is_file():
+        hint = _suggestion(source, preset_names()) or f" The presets are {', '.join(preset_names())}."
+        raise RunError(f"{source} is neither a preset nor a file.{hint}")
+    if path in extending:
+        raise RunError(f"{path} extends itself.")
+    try:
+        fields = tomllib.loads(path.read_text(encoding="utf-8-sig"))
+    except UnicodeDecodeError:
+        raise RunError(f"{path} is not UTF-8. Save it as UTF-8.") from None
+    except tomllib.TOMLDecodeError as error:
+        raise RunError(f"{path} is not valid TOML: {error}.") from None
+    base = fields.pop("extends", None)
+    tables = _read(str(base), path.parent, (*extending, path)) if base else {}
+    if loose := next((key for key, value in fields.items() if not isinstance(value, dict)), None):
+        raise RunError(f"{path}: {_unknown_key(loose, tables)}")
+    _merge(tables, fields, path.parent)
+    return tables
+
+
+def _merge(tables: Tables, changes: Tables, folder: Path) -> None:
+    """Paths become absolute, because workers run in other directories."""
+    for table, values in changes.items():
+        for name, value in values.items():
+            if (table, name) in PATH_KEYS and value and isinstance(value, str):
+                value = str(storage.locate(value if "://" in value else folder / Path(value).expanduser()))
+            tables.setdefault(table, {})[name] = value
+
+
+def _value(text: str) -> Any:
+    """A TOML value, or else the text itself, so that words need no quotes."""
+    try:
+        return tomllib.loads(f"value = {text}")["value"]
+    except tomllib.TOMLDecodeError:
+        return [word.strip() for word in text[1:-1].split(",")] if text.startswith("[") and text.endswith("]") else text
+
+
+def _explain(error: pydantic.ValidationError, tables: Tables) -> str:
+    problem = error.errors()[0]
+    place = [str(part) for part in problem["loc"] if part not in MODELS][:2]
+    key = ".".join(place)
+    if problem["type"] == "extra_forbidden":
+        return _unknown_key(key, tables)
+    if key == "model" and problem["type"] != "value_error":
+        return f'Begin the file with `extends = "PRESET"`, or set model.name to one of {", ".join(MODELS)}.'
+    if problem["type"] == "value_error":
+        return f"{key or 'config'}: {problem['msg'].removeprefix('Value error, ')}."
+    return f"{key} = {problem['input']!r}: {problem['msg'].replace('tuple', 'list, as in [a, b]')}."
+
+
+def _unknown_key(key: str, tables: Tables) -> str:
+    classes = TABLES | {"model": MODELS.get(str(tables.get("model", {}).get("name")), Settings)}
+    known = [f"{table}.{name}" for table, settings in classes.items() for name in settings.model_fields]
+    same_name = [other for other in known if other.endswith(f".{key.rpartition('.')[2]}")]
+    hint = f" Did you mean {' or '.join(same_name)}?" if same_name else _suggestion(key, [*known, *classes, "extends"])
+    return f"There is no setting {key}.{hint or ' docs/configuration.md lists them all.'}"
+
+
+def _suggestion(word: str, known: Iterable[str]) -> str:
+    return "".join(f" Did you mean {match}?" for match in difflib.get_close_matches(word.lower(), list(known), n=1))
