@@ -27,10 +27,9 @@ def chosen_address(address: str | None) -> str | None:
 
 @contextlib.contextmanager
 def connected(address: str | None, min_cpus: int = 1) -> Iterator[None]:
-    with (
-        mock.patch.dict(os.environ, RAY_USAGE_STATS_ENABLED="0"),
-        _attached(address) if address else _embedded(min_cpus),
-    ):
+    os.environ["RAY_USAGE_STATS_ENABLED"] = "0"
+    os.environ.setdefault("GRPC_VERBOSITY", "ERROR")  # Else it speaks up at each later fork of this process.
+    with _attached(address) if address else _embedded(min_cpus):
         yield
 
 

@@ -3,11 +3,14 @@
 import os
 import socket
 import uuid
+from typing import Any
 
 import ray
 import ray.train
+from ray._private.worker import get_dashboard_url
 from ray.train.backend import Backend, BackendConfig
 from ray.train.collective import broadcast_from_rank_zero
+from ray.train.v2._internal.callbacks.placement_group_callback import PlacementGroupCleanerCallback
 from ray.train.v2.api.data_parallel_trainer import DataParallelTrainer
 
 from cluster.errors import USER_ERRORS
@@ -31,6 +34,13 @@ class _OwnRendezvous(BackendConfig):
         return _SharedGpus
 
 
+class _Trainer(DataParallelTrainer):
+    def _create_default_callbacks(self) -> list[Any]:
+        """Ray's clean-up actor asks the dashboard every second. Where there is none, it only floods the log."""
+        callbacks = super()._create_default_callbacks()
+        return [c for c in callbacks if get_dashboard_url() or not isinstance(c, PlacementGroupCleanerCallback)]
+
+
 def train_on_workers(run: Run, count: int, on_gpu: bool) -> None:
     """Returns when the run is finished or has stopped on request."""
     os.environ.update(
@@ -40,7 +50,7 @@ def train_on_workers(run: Run, count: int, on_gpu: bool) -> None:
         RAY_TRAIN_ENABLE_PREEMPTION_WATCHER="0",  # The workers watch for that themselves.
     )
     # The run directory holds all state. Ray Train's own must be new each time, or it would resume from it.
-    trainer = DataParallelTrainer(
+    trainer = _Trainer(
         _work,
         train_loop_config={"run": str(run.root), "on_gpu": on_gpu},
         backend_config=_OwnRendezvous(),

@@ -1,0 +1,27 @@
+PYTHON ?= python3
+BIN := .venv/bin
+
+.PHONY: install demo test test-all lint
+
+install: .venv/installed
+
+.venv/installed: pyproject.toml
+	$(PYTHON) -m venv .venv
+	$(BIN)/pip install --quiet --editable '.[dev]'
+	touch $@
+
+demo: install
+	$(BIN)/t2igan demo
+
+test: install
+	$(BIN)/pytest -m 'not slow' $(PYTEST_FLAGS)
+
+# Also the fault drills, the full-size presets, and the tests on real data and outside programs.
+test-all: test
+	$(BIN)/pytest -m slow $(PYTEST_FLAGS)
+
+lint: install
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy
+	$(BIN)/lint-imports

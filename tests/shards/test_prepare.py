@@ -1,0 +1,99 @@
+import json
+import shutil
+
+import pytest
+import webdataset
+
+from shards.errors import DataError
+from shards.manifest import read_manifest
+from shards.plan import plan_shards
+from shards.prepare import prepare, write_serially
+from shards.record import Record
+from shards.storage import locate
+from tests.support import files_of
+
+
+@pytest.fixture
+def source(shape_source, tmp_path):
+    return shutil.copytree(shape_source, tmp_path / "source")
+
+
+def interrupted(root, plans):
+    write_serially(root, plans[:2])
+    (root / ".train-000002.tar.1234.tmp").write_bytes(b"half a shard")
+    raise KeyboardInterrupt
+
+
+def test_webdataset_reads_the_shards(shape_shards):
+    samples = list(webdataset.WebDataset(str(shape_shards / "train-000000.tar"), shardshuffle=False).decode("pil"))
+    assert len(samples) == 32
+    assert all(sample["jpg"].size == (38, 38) and {"captions", "label"} <= sample["json"].keys() for sample in samples)
+
+
+def test_it_goes_on_after_an_interruption_without_redoing_work(source, shape_shards, tmp_path):
+    out = locate(tmp_path / "out")
+    with pytest.raises(KeyboardInterrupt):
+        prepare(source, out, 32, write_shards=interrupted)
+    with pytest.raises(DataError, match="let it finish"):
+        read_manifest(out)
+    inode = (out / "train-000000.tar").stat().st_ino
+    prepare(source, out, 32)
+    assert (out / "train-000000.tar").stat().st_ino == inode
+    assert files_of(out) == files_of(shape_shards)
+
+
+def test_images_changed_during_an_interruption_are_written_again(source, tmp_path):
+    with pytest.raises(KeyboardInterrupt):
+        prepare(source, locate(tmp_path / "out"), 32, write_shards=interrupted)
+    for image in sorted(source.glob("*.png"))[1:]:
+        shutil.copy(source / "00000.png", image)
+    assert prepare(source, locate(tmp_path / "out"), 32) == prepare(source, locate(tmp_path / "fresh"), 32)
+
+
+def test_other_data_is_never_replaced(source, shape_shards, tmp_path):
+    out = locate(shutil.copytree(shape_shards, tmp_path / "out"))
+    assert prepare(source, out, 32) == read_manifest(out)
+    with pytest.raises(DataError, match="another size"):
+        prepare(source, out, 16)
+    shutil.copy(source / "00000.png", source / "00001.png")
+    with pytest.raises(DataError, match="other data"):
+        prepare(source, out, 32)
+    assert files_of(out) == files_of(shape_shards)
+    (out / "manifest.json").unlink()
+    with pytest.raises(DataError, match="not an empty folder"):
+        prepare(source, out, 32)
+
+
+def test_bad_samples_are_skipped_counted_and_listed_up_to_a_share(source, tmp_path):
+    (source / "00000.png").write_bytes(b"not a picture")
+    (source / "00001.png").unlink()
+    with (source / "captions.csv").open("a") as table:
+        table.write("00002.png, ,\n")
+    with pytest.raises(DataError, match="2 of 120 images"):
+        prepare(source, locate(tmp_path / "out"), 32, max_skipped=0.01)
+    manifest = prepare(source, locate(tmp_path / "out"), 32)
+    assert (manifest.skipped_images, manifest.skipped_captions) == (2, 1)
+    assert sum(split.images for split in manifest.splits.values()) == 118
+    listed = map(json.loads, (tmp_path / "out/skipped.jsonl").read_text().splitlines())
+    assert {(skip["kind"], skip["source"]) for skip in listed} == {("image", "00000.png"), ("image", "00001.png"), ("caption", "00002.png")}
+
+
+@pytest.mark.parametrize(("images", "least", "most"), [(300, 8, 9), (9855, 120, 128), (150_000, 140, 140)])
+def test_there_are_enough_shards_for_many_workers(images, least, most):
+    plan = plan_shards("table", [Record(str(n), "path", ["a"]) for n in range(images)], 64)
+    assert least <= sum(shard.split == "train" for shard in plan.shards) <= most
+
+
+def test_the_held_out_split_depends_on_the_seed_and_not_on_the_order():
+    def held_out(records, seed):
+        return {r.name for shard in plan_shards("table", records, 64, seed).shards if shard.split == "test" for r in shard.records}
+
+    records = [Record(str(n), "path", ["a"]) for n in range(200)]
+    assert len(held_out(records, 0)) == 20
+    assert held_out(records, 0) == held_out(records[::-1], 0) != held_out(records, 1)
+
+
+def test_a_newer_format_is_refused(tmp_path):
+    (tmp_path / "manifest.json").write_text('{"format_version": 2}')
+    with pytest.raises(DataError, match="newer than this t2igan"):
+        read_manifest(locate(tmp_path))
