@@ -120,6 +120,8 @@ class EvalConfig(Settings):
     """Most scoring replicas. The pool shrinks to none when idle."""
     gpus: NonNegativeFloat | Literal["auto"] = "auto"
     """Share of a GPU for each replica. `auto` is a half if training leaves a GPU free, else the CPU."""
+    resource: str = ""
+    """A custom Ray resource that marks the nodes on which replicas may run."""
 
 
 class RunConfig(Settings):

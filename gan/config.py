@@ -30,6 +30,8 @@ class GanConfig(Settings):
     """Adam's learning rate for the discriminators."""
     halve_rate_every: pydantic.NonNegativeInt = 0
     """Epochs between halvings of both rates; 0 keeps them."""
+    text_first: bool = False
+    """Start the sentence code as nearly all text, not nearly all noise. Short runs need it to follow captions."""
     average_decay: float = pydantic.Field(0.999, ge=0, lt=1)
     """Decay of the generator's moving average, which snapshots hold."""
 

@@ -20,5 +20,9 @@ class Generator(nn.Module):
     noise_size: int
     condition_size: int
 
+    def start_with_text(self) -> None:
+        """Changes the first weights as `model.text_first` describes."""
+        raise NotImplementedError
+
     def forward(self, text: Text, noise: Tensor) -> Generated:
         raise NotImplementedError

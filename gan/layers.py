@@ -101,6 +101,16 @@ def augment(statistics: Tensor, noise: Tensor) -> tuple[Tensor, Tensor, Tensor]:
     return mean + (log_variance / 2).exp() * noise, mean, log_variance
 
 
+@torch.no_grad()
+def start_with_text(statistics: nn.Linear, size: int, gain: float = 1.0) -> None:
+    """Makes μ about as large as the noise z, and σ small. `gain` makes up for what follows the layer.
+
+    Ordinary first weights give μ ≈ 0 and σ ≈ 1, and the text takes thousands of steps to rise above that noise.
+    """
+    statistics.weight[:size].normal_(std=5 * gain / statistics.in_features**0.5)
+    statistics.bias[size : 2 * size] = -3 * gain
+
+
 @in_float32
 def kl_loss(mean: Tensor, log_variance: Tensor) -> Tensor:
     """PPAN eq. 3 and MS-GAN's L_CA: KL(N(μ, σ²) ‖ N(0, I)), averaged over dimensions."""

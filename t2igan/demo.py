@@ -14,7 +14,7 @@ from shards.prepare import prepare
 from t2igan import shapes
 from t2igan.settings import load_config
 
-IMAGES, SHOWN = 1440, 24
+IMAGES, SHOWN, SAMPLES_A_CAPTION = 1440, 24, 4
 
 
 def run_demo(out: Path) -> None:
@@ -39,7 +39,7 @@ def run_demo(out: Path) -> None:
     display.say("3/3 Generating")
     from gan.snapshot import Snapshot
 
-    scenes = random.Random(1).sample(shapes.SCENES, len(shapes.SCENES))
+    scenes = random.Random(1).sample(shapes.SCENES, len(shapes.SCENES)) * SAMPLES_A_CAPTION
     captions = [scene.caption for scene in scenes]
     pixels = Snapshot.load(find_snapshot(run.root)).generate(captions, range(len(captions)))
     samples = pictures.to_pictures(pixels[config.model.resolution])

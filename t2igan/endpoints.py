@@ -75,7 +75,9 @@ def endpoints(location: str, data: str | None) -> APIRouter:
             raise HTTPException(422, f"A request may ask for at most {MAX_IMAGES} images.")
         with generating:
             notes = [note for caption in request.captions for note in model.review(caption)]
-            made = model.generate(request.captions, seed=request.seed, count=request.count, truncation=request.truncation)
+            made = model.generate(
+                request.captions, seed=request.seed, count=request.count, truncation=request.truncation
+            )
         asked = itertools.product(request.captions, range(request.seed, request.seed + request.count))
         images = [
             Picture(caption=caption, seed=seed, png=base64.b64encode(pictures.png(picture)).decode())

@@ -36,7 +36,9 @@ def serve(model: str, data: str | None, host: str, port: int) -> None:
 
 
 def build_app(model: str, data: str | None, token: str) -> FastAPI:
-    about = f"A request may have {MAX_REQUEST_BYTES >> 10} KiB." + " It needs `Authorization: Bearer TOKEN`." * bool(token)
+    about = f"A request may have {MAX_REQUEST_BYTES >> 10} KiB." + " It needs `Authorization: Bearer TOKEN`." * bool(
+        token
+    )
     # FastAPI's own API pages load their scripts from the internet, which many clusters cannot reach.
     app = FastAPI(title="t2igan", description=about, docs_url=None, redoc_url=None)
 

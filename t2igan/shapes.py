@@ -34,8 +34,8 @@ class Scene(NamedTuple):
 
 
 SCENES = [
-    Scene(size, colour, shape, background)
-    for size, shape, (colour, background) in itertools.product(RADII, SHAPES, itertools.permutations(COLOURS, 2))
+    Scene(*choice)
+    for choice in itertools.product(RADII, ("red", "green", "yellow", "white"), SHAPES, ("blue", "black"))
 ]
 
 

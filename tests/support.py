@@ -118,7 +118,12 @@ class Started(subprocess.Popen):
         self.log = Path(log)
         with self.log.open("wb") as file:
             super().__init__(
-                list(map(str, command)), stdin=subprocess.DEVNULL, stdout=file, stderr=file, start_new_session=True, **options
+                list(map(str, command)),
+                stdin=subprocess.DEVNULL,
+                stdout=file,
+                stderr=file,
+                start_new_session=True,
+                **options,
             )
 
     def output(self):
@@ -164,7 +169,13 @@ def s3_server(folder):
     identity = {"name": "test", "credentials": [{"accessKey": "test", "secretKey": "test-secret"}]}
     (folder / "s3.json").write_text(json.dumps({"identities": [identity | {"actions": ["Admin", "Read", "Write"]}]}))
     command = [program("weed"), "server", f"-dir={folder}", "-ip=127.0.0.1", "-ip.bind=127.0.0.1", "-s3"]
-    command += [f"-s3.config={folder}/s3.json", "-master.volumeSizeLimitMB=64", "-volume.max=100", "-master.telemetry=false"]
+    command += [
+        f"-s3.config={folder}/s3.json",
+        "-master.volumeSizeLimitMB=64",
+        "-volume.max=100",
+        "-master.telemetry=false",
+        "-s3.port.iceberg=0",
+    ]
     command += [f"-{name}.port={port}" for name, port in ports.items()]
     command += [f"-{name}.port.grpc={free_port()}" for name in ports]
     environment = {
@@ -185,3 +196,14 @@ def s3_server(folder):
     with Started(command, folder / "log", cwd=folder) as server, mock.patch.dict(os.environ, environment):
         wait_until(works, process=server)
         yield "s3://bucket"
+
+
+def torchrun(workers):
+    return [BIN / "torchrun", f"--nproc-per-node={workers}", "--master-addr=127.0.0.1", f"--master-port={free_port()}"]
+
+
+def without_ray(folder):
+    """A PYTHONPATH under which Ray is as good as not installed."""
+    (folder / "no-ray").mkdir()
+    (folder / "no-ray" / "sitecustomize.py").write_text("import sys\nsys.modules['ray'] = None\n")
+    return str(folder / "no-ray")

@@ -86,9 +86,7 @@ def pool_on_cluster(address: str, config: EvalConfig) -> Iterator[Extract]:
     with connected(address):
         from cluster.ray.pool import scoring_pool
 
-        with scoring_pool(
-            f"t2igan-{uuid.uuid4().hex[:12]}", config.replicas, _replica_gpus(config, taken=0)
-        ) as extract:
+        with scoring_pool(f"t2igan-{uuid.uuid4().hex[:12]}", config) as extract:
             yield extract
 
 
@@ -107,14 +105,13 @@ def _train_and_score(run: Run, dataset: Dataset, state: lease.State, stop: threa
     from cluster.ray.pool import scoring_pool
 
     name = f"t2igan-{storage.sha256(os.fsencode(str(run.root)))[:12]}"
-    gpus = _replica_gpus(config.eval, taken=config.train.workers * on_gpu)
     training_over, abandoned = threading.Event(), threading.Event()
 
     def report(text: str, *_: float) -> None:
         if training_over.is_set():
             state.detail = f"scoring: {text}"
 
-    with scoring_pool(name, config.eval.replicas, gpus) as extract:
+    with scoring_pool(name, config.eval, gpus_taken=config.train.workers * on_gpu) as extract:
         evaluator = Evaluator(Extractor(config.eval.extractor, config.eval.weights), extract, report)
         scoring = in_background(
             lambda: Scorekeeper(run, dataset, evaluator, display.say).follow(training_over, abandoned)
@@ -130,14 +127,6 @@ def _train_and_score(run: Run, dataset: Dataset, state: lease.State, stop: threa
             scoring.result()
         finally:
             abandoned.set()
-
-
-def _replica_gpus(config: EvalConfig, taken: int) -> float:
-    import ray
-
-    if config.gpus == "auto":
-        return 0.5 if ray.cluster_resources().get("GPU", 0) > taken else 0
-    return config.gpus
 
 
 def _check_nodes(run: Run, dataset: Dataset) -> None:

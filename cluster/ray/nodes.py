@@ -33,7 +33,14 @@ def workers_that_fit(config: TrainConfig, on_gpu: bool) -> int:
 
 
 def free_slots(on_gpu: bool) -> int:
-    return _slots(ray.available_resources(), on_gpu)
+    free = cluster_state.available_resources_per_node()
+    return sum(_slots(free.get(node["NodeID"], {}), on_gpu) for node in usable_nodes())
+
+
+def most_resources() -> dict[str, float]:
+    """With the autoscaler at its limit, if there is one."""
+    now, limit = ray.cluster_resources(), cluster_state.get_max_resources_from_cluster_config() or {}
+    return {name: max(now.get(name, 0), limit.get(name, 0)) for name in now | limit}
 
 
 def choose_gpus(config: TrainConfig, needed: int) -> bool:

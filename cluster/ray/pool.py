@@ -9,9 +9,11 @@ from typing import Any
 import ray
 from ray import serve
 
-from cluster.errors import USER_ERRORS
+from cluster.config import EvalConfig
+from cluster.errors import USER_ERRORS, RunError
 from cluster.evaluation.evaluator import Extract, Features
 from cluster.evaluation.request import Chunk
+from cluster.ray import nodes
 
 IDLE_SECONDS = 120
 CHUNK_SECONDS = 1800  # Includes waiting for a replica to be scheduled and to start.
@@ -45,11 +47,22 @@ def _keep_replica_port_on_node_address() -> None:
 
 
 @contextlib.contextmanager
-def scoring_pool(name: str, replicas: int, gpus: float) -> Iterator[Extract]:
+def scoring_pool(name: str, config: EvalConfig, gpus_taken: int = 0) -> Iterator[Extract]:
     """`name` must be this user's own: Serve applications of one name replace each other."""
+    offered = nodes.most_resources()
+    for resource, wanted in ("GPU", config.gpus not in ("auto", 0)), (config.resource, bool(config.resource)):
+        if wanted and not offered.get(resource):
+            raise RunError(
+                f"Scoring asks for the resource {resource}, which no node has. Change eval.gpus or eval.resource."
+            )
+    spare_gpu = offered.get("GPU", 0) > gpus_taken
     deployment = serve.deployment(
         Scorer,
-        ray_actor_options={"num_cpus": 0, "num_gpus": gpus},  # A CPU held here could keep a trainer waiting.
+        ray_actor_options={
+            "num_cpus": 0,  # A CPU held here could keep a trainer waiting.
+            "num_gpus": 0.5 * spare_gpu if config.gpus == "auto" else config.gpus,
+            "resources": {config.resource: 0.001} if config.resource else {},
+        },
         max_ongoing_requests=1,
         graceful_shutdown_wait_loop_s=0.1,
         graceful_shutdown_timeout_s=1,
@@ -57,7 +70,7 @@ def scoring_pool(name: str, replicas: int, gpus: float) -> Iterator[Extract]:
         logging_config={"enable_access_log": False},
         autoscaling_config={
             "min_replicas": 0,
-            "max_replicas": replicas,
+            "max_replicas": config.replicas,
             "target_ongoing_requests": 1,
             "upscale_delay_s": 0,
             "downscale_delay_s": IDLE_SECONDS,
@@ -79,7 +92,7 @@ def scoring_pool(name: str, replicas: int, gpus: float) -> Iterator[Extract]:
         sent: deque[tuple[Chunk, Any]] = deque()
         for chunk in chunks:
             sent.append((chunk, handle.remote(chunk)))
-            if len(sent) > 2 * replicas:
+            if len(sent) > 2 * config.replicas:
                 yield result(*sent.popleft())
         while sent:
             yield result(*sent.popleft())

@@ -5,7 +5,7 @@ from torch import Tensor, nn
 from torch.nn import functional as F
 
 from gan.generator import Generated, Generator
-from gan.layers import FirstMap, UpConv, augment, conv3x3, to_image
+from gan.layers import FirstMap, UpConv, augment, conv3x3, start_with_text, to_image
 from gan.msgan.config import MsganConfig
 from gan.text.encoder import Text
 
@@ -103,7 +103,7 @@ class MsganGenerator(Generator):
 
         doublings = (config.sizes[0] // 4).bit_length() - 1
         widths = [config.generator_width << remaining for remaining in range(doublings, -1, -1)]
-        self.condition = nn.Sequential(nn.Linear(text_size, 4 * config.condition_size), nn.GLU())
+        self.condition = nn.Linear(text_size, 4 * config.condition_size)
         self.first_stage = nn.Sequential(
             nn.Linear(config.condition_size + config.noise_size, 2 * 16 * widths[0], bias=False),
             nn.BatchNorm1d(2 * 16 * widths[0]),
@@ -114,9 +114,12 @@ class MsganGenerator(Generator):
         self.stages = nn.ModuleList(RefiningStage(config, text_size) for _ in config.sizes[1:])
         self.to_images = nn.ModuleList(to_image(config.generator_width) for _ in config.sizes)
 
+    def start_with_text(self) -> None:
+        start_with_text(self.condition, self.condition_size, gain=2)  # The GLU's gates start at a half.
+
     def forward(self, text: Text, noise: Tensor) -> Generated:
         epsilon, z, block_noise = noise.split(self.noise_parts, dim=1)
-        code, mean, log_variance = augment(self.condition(text.sentence), epsilon)
+        code, mean, log_variance = augment(F.glu(self.condition(text.sentence)), epsilon)
         levels, attention = [self.first_stage(torch.cat([code, z], dim=1))], []
         for stage, own_noise in zip(self.stages, block_noise.unflatten(1, self.block_noise).unbind(1), strict=True):
             features, weights = stage(levels[-1], text, own_noise)

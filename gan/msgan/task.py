@@ -29,6 +29,8 @@ class MsganTask(GanTask):
         }
         self.generator.apply(_initialise)
         self.discriminators.apply(_initialise)
+        if config.text_first:
+            self.generator.start_with_text()
 
     def discriminator_loss(self, batch: Batch, text: Text, fakes: list[Tensor]) -> tuple[Tensor, dict[str, Tensor]]:
         stages = []

@@ -7,7 +7,7 @@ from torch import Tensor, nn
 from torch.nn import functional as F
 
 from gan.generator import Generated, Generator
-from gan.layers import FirstMap, UpConv, augment, conv3x3, to_image
+from gan.layers import FirstMap, UpConv, augment, conv3x3, start_with_text, to_image
 from gan.ppan.config import PpanConfig
 from gan.text.encoder import Text
 
@@ -50,7 +50,7 @@ class PpanGenerator(Generator):
         self.condition_size, self.noise_size = config.condition_size, config.condition_size + config.noise_size
         levels = (config.resolution // 4).bit_length()
         widths = [multiple * config.generator_width for multiple in WIDTHS[-levels:]]
-        self.condition = nn.Sequential(nn.Linear(text_size, 2 * config.condition_size), nn.LeakyReLU(0.2))
+        self.condition = nn.Linear(text_size, 2 * config.condition_size)
         self.first_map = nn.Sequential(
             nn.Linear(self.noise_size, 16 * widths[0], bias=False),
             nn.BatchNorm1d(16 * widths[0]),
@@ -62,6 +62,9 @@ class PpanGenerator(Generator):
         joins = pairwise(widths[-config.stages - 1 :]) if config.cumulative_blocks else []
         self.cumulative = nn.ModuleList(CumulativeBlock(*pair) for pair in joins)
         self.to_images = nn.ModuleList(map(to_image, widths[-config.stages :]))
+
+    def start_with_text(self) -> None:
+        start_with_text(self.condition, self.condition_size)
 
     def forward(self, text: Text, noise: Tensor) -> Generated:
         epsilon, z = noise[:, : self.condition_size], noise[:, self.condition_size :]

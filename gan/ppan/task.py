@@ -29,6 +29,8 @@ class PpanTask(GanTask):
         }
         self.generator.apply(_initialise)
         self.discriminators.apply(_initialise)
+        if config.text_first:
+            self.generator.start_with_text()
         self.vgg = FeatureMaps(weights.VGG16, [RELU_2_2]) if config.perceptual_weight else None
         if self.vgg:
             self.frozen.append(self.vgg)

@@ -68,7 +68,9 @@ def write_report(locations: Sequence[str], out: Path, mosaic_side: int) -> Path:
         out,
         "report",
         entries=entries,
-        titles={key: title for key, title in TITLES.items() if any(key in (e.status.best_score or {}) for e in entries)},
+        titles={
+            key: title for key, title in TITLES.items() if any(key in (e.status.best_score or {}) for e in entries)
+        },
         mixed_protocols=len(protocols) > 1,
         differences=_differing_settings(runs),
         sections=_charts(runs),

@@ -59,7 +59,11 @@ def count_votes(key_file: Path, vote_files: Sequence[Path]) -> dict[str, Any]:
         if ballot["study"] != key["study"]:
             raise RunError(f"{path} is from another study than {key_file}.")
         choices, allowed = ballot["choices"], [None, *range(len(key["models"]))]
-        if not isinstance(choices, list) or len(choices) != len(key["orders"]) or any(c not in allowed for c in choices):
+        if (
+            not isinstance(choices, list)
+            or len(choices) != len(key["orders"])
+            or any(c not in allowed for c in choices)
+        ):
             raise RunError(f"{path} is damaged: it should hold one choice for each caption.")
         votes = [order[int(choice)] for order, choice in zip(key["orders"], choices, strict=True) if choice is not None]
         ballots[str(ballot["voter"])] = max(votes, ballots.get(str(ballot["voter"]), []), key=len)

@@ -75,7 +75,11 @@ def test_bad_samples_are_skipped_counted_and_listed_up_to_a_share(source, tmp_pa
     assert (manifest.skipped_images, manifest.skipped_captions) == (2, 1)
     assert sum(split.images for split in manifest.splits.values()) == 118
     listed = map(json.loads, (tmp_path / "out/skipped.jsonl").read_text().splitlines())
-    assert {(skip["kind"], skip["source"]) for skip in listed} == {("image", "00000.png"), ("image", "00001.png"), ("caption", "00002.png")}
+    assert {(skip["kind"], skip["source"]) for skip in listed} == {
+        ("image", "00000.png"),
+        ("image", "00001.png"),
+        ("caption", "00002.png"),
+    }
 
 
 @pytest.mark.parametrize(("images", "least", "most"), [(300, 8, 9), (9855, 120, 128), (150_000, 140, 140)])
@@ -86,7 +90,12 @@ def test_there_are_enough_shards_for_many_workers(images, least, most):
 
 def test_the_held_out_split_depends_on_the_seed_and_not_on_the_order():
     def held_out(records, seed):
-        return {r.name for shard in plan_shards("table", records, 64, seed).shards if shard.split == "test" for r in shard.records}
+        return {
+            r.name
+            for shard in plan_shards("table", records, 64, seed).shards
+            if shard.split == "test"
+            for r in shard.records
+        }
 
     records = [Record(str(n), "path", ["a"]) for n in range(200)]
     assert len(held_out(records, 0)) == 20

@@ -21,8 +21,14 @@ from shards.sources.rows import read_rows
 from shards.storage import locate
 from tests.support import files_of
 
-ROWS = [("pics/a.png", "a red, round thing", "x"), ("pics/a.png", 'a "café" sign', "x"), ("pics/b.png", "красный 花", "y")]
-CLEAN = 'image,caption,label\npics/a.png,"a red, round thing",x\npics/a.png,"a ""café"" sign",x\npics/b.png,красный 花,y\n'
+ROWS = [
+    ("pics/a.png", "a red, round thing", "x"),
+    ("pics/a.png", 'a "café" sign', "x"),
+    ("pics/b.png", "красный 花", "y"),
+]
+CLEAN = (
+    'image,caption,label\npics/a.png,"a red, round thing",x\npics/a.png,"a ""café"" sign",x\npics/b.png,красный 花,y\n'
+)
 
 
 def lay_out(folder, files):
@@ -59,7 +65,10 @@ SAVED_OTHERWISE = {
     "semicolons": ("captions.csv", "sep=;\nimage;caption;label\n" + "\n".join(map(";".join, ROWS))),
     "tsv": ("captions.TSV", "image\tcaption\tlabel\n" + "\n".join(map("\t".join, ROWS))),
     "kaggle": ("captions.txt", CLEAN),
-    "wide": ("t.csv", 'image,caption 1,caption 2,label\npics/a.png,"a red, round thing","a ""café"" sign",x\npics/b.png,красный 花,,y'),
+    "wide": (
+        "t.csv",
+        'image,caption 1,caption 2,label\npics/a.png,"a red, round thing","a ""café"" sign",x\npics/b.png,красный 花,,y',
+    ),
     "jsonl": ("metadata.jsonl", "\n".join(json.dumps({"file_name": i, "text": c, "label": k}) for i, c, k in ROWS)),
 }
 
@@ -91,7 +100,10 @@ def test_an_ambiguous_table_is_refused_with_the_cause(tmp_path, text, cause):
         read_source(with_table(tmp_path, text))
 
 
-@given(st.lists(st.text(st.characters(codec="utf-8", exclude_characters="\r\0")).filter(str.strip), min_size=1), st.sampled_from(",;\t"))
+@given(
+    st.lists(st.text(st.characters(codec="utf-8", exclude_characters="\r\0")).filter(str.strip), min_size=1),
+    st.sampled_from(",;\t"),
+)
 def test_any_caption_survives_a_table(tmp_path_factory, captions, separator):
     quoted = ['"' + caption.replace('"', '""') + '"' for caption in captions]
     text = f"image{separator}caption\n" + "".join(f"a.png{separator}{cell}\n" for cell in quoted)
@@ -120,7 +132,10 @@ def test_two_tables_need_choosing(tmp_path):
 
 def test_hugging_face_folders_give_the_split(tmp_path):
     row = '{"file_name": "1.png", "text": ["one", "two"]}\n'
-    lay_out(tmp_path, {f"{s}/{n}": c for s in ("train", "validation") for n, c in (("1.png", None), ("metadata.jsonl", row))})
+    lay_out(
+        tmp_path,
+        {f"{s}/{n}": c for s in ("train", "validation") for n, c in (("1.png", None), ("metadata.jsonl", row))},
+    )
     expected = {"train/1.png": (["one", "two"], "train", None), "validation/1.png": (["one", "two"], "val", None)}
     assert records_of(tmp_path) == ("table", expected)
 
@@ -128,7 +143,9 @@ def test_hugging_face_folders_give_the_split(tmp_path):
 def test_any_file_name_is_safe(tmp_path):
     names = ["img.v1", "img.v2", "a#b %20?", "pipe:echo $(x);", "-rf", "new\nline", "x" * 200, os.fsdecode(b"caf\xe9")]
     names += [unicodedata.normalize("NFD", "été"), ".hidden", "caption"]
-    files = {f"{name}{end}": content for n, name in enumerate(names) for end, content in ((".jpg", None), (".txt", f"n {n}"))}
+    files = {
+        f"{name}{end}": content for n, name in enumerate(names) for end, content in ((".jpg", None), (".txt", f"n {n}"))
+    }
     lay_out(tmp_path / "in", files | {"__MACOSX/._img.jpg": b"junk", "._img.v1.jpg": b"junk", "notes.csv": "a,b\n"})
     manifest = prepare(tmp_path / "in", locate(tmp_path / "out #1"), 16)
     dataset = Dataset(tmp_path / "out #1")
@@ -140,7 +157,13 @@ def test_any_file_name_is_safe(tmp_path):
 def foreign_tar(folder):
     png = files_of(lay_out(folder / "drawn", {"one.png": None}))["one.png"]
     members = {"0.png": png, "0.txt": b"first\nline", "0.json": b'{"url": "x"}', "0.depth.png": png}
-    members |= {"a.v1.png": png, "a.v1.json": b'{"caption": "second"}', "a.v2.png": png, "a.v2.txt": b"third", "a.v2.cls": b"7"}
+    members |= {
+        "a.v1.png": png,
+        "a.v1.json": b'{"caption": "second"}',
+        "a.v2.png": png,
+        "a.v2.txt": b"third",
+        "a.v2.cls": b"7",
+    }
     with tarfile.open(folder / "00000.tar", "w", format=tarfile.USTAR_FORMAT) as tar:
         for name, content in members.items():
             (info := tarfile.TarInfo(name)).size = len(content)
@@ -167,7 +190,9 @@ def test_a_foreign_tar_cut_anywhere_is_refused(tmp_path):
 
 def coco(year):
     def captions(name):
-        return json.dumps({"images": [{"id": 7, "file_name": name}], "annotations": [{"image_id": 7, "caption": "A cat"}]})
+        return json.dumps(
+            {"images": [{"id": 7, "file_name": name}], "annotations": [{"image_id": 7, "caption": "A cat"}]}
+        )
 
     files = {f"annotations/captions_{part}{year}.json": captions(f"{part}.jpg") for part in ("train", "val")}
     return files | {f"{part}{year}/{part}.jpg": None for part in ("train", "val")}
@@ -182,7 +207,12 @@ CUB = {
     "text/002.B/two.txt": "another\n",
     "test/filenames.pickle": pickle.dumps(["002.B/two"], 0).replace(b"\n", b"\r\n"),
 }
-FLOWERS = {"jpg/image_1.jpg": None, "text_c10/class_00001/image_1.txt": "a rose", "testclasses.txt": "class_00001", "setid.mat": ""}
+FLOWERS = {
+    "jpg/image_1.jpg": None,
+    "text_c10/class_00001/image_1.txt": "a rose",
+    "testclasses.txt": "class_00001",
+    "setid.mat": "",
+}
 
 
 @pytest.mark.parametrize("year", [2014, 2017])
@@ -216,7 +246,9 @@ def test_cub_with_its_boxes_split_and_vectors(tmp_path):
 )
 def test_a_missing_piece_is_named_with_its_place(tmp_path, files, missing, message):
     with pytest.raises(DataError, match=message):
-        read_source(lay_out(tmp_path, {name: content for name, content in files.items() if not name.startswith(missing)}))
+        read_source(
+            lay_out(tmp_path, {name: content for name, content in files.items() if not name.startswith(missing)})
+        )
 
 
 def test_a_pickle_cannot_run_code(tmp_path):

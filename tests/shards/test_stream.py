@@ -36,13 +36,17 @@ def test_each_epoch_holds_each_sample_once(lengths, seed, epoch):
 def test_the_ranks_share_the_sequence_equally_whatever_the_shards(lengths, ranks, turns):
     order = Order(lengths, 0)
     each = turns * order.block(ranks)
-    assert sorted(order.position(n, rank, ranks) for rank in range(ranks) for n in range(each)) == list(range(each * ranks))
+    assert sorted(order.position(n, rank, ranks) for rank in range(ranks) for n in range(each)) == list(
+        range(each * ranks)
+    )
 
 
 @given(shard_lengths, st.integers(1, 6), st.integers(1, 6), st.integers(0, 100))
 def test_a_new_worker_count_repeats_or_misses_under_a_shard_a_worker(lengths, old, new, steps):
     order, consumed = Order(lengths, 0), steps * 60
-    seen, assumed = ({order.position(n, r, ranks) for r in range(ranks) for n in range(consumed // ranks)} for ranks in (old, new))
+    seen, assumed = (
+        {order.position(n, r, ranks) for r in range(ranks) for n in range(consumed // ranks)} for ranks in (old, new)
+    )
     assert len(seen ^ assumed) < max(old, new) * max(lengths)
 
 
@@ -64,20 +68,31 @@ def test_a_resume_is_exact_and_decodes_nothing_that_it_skips(shape_shards, monke
 
 
 def test_more_ranks_than_shards_all_get_data(shape_shards):
-    ids = [id for rank in range(9) for batch in take(shape_shards, 2, batch_size=6, rank=rank, ranks=9) for id in batch[0]]
+    ids = [
+        id for rank in range(9) for batch in take(shape_shards, 2, batch_size=6, rank=rank, ranks=9) for id in batch[0]
+    ]
     assert sorted(ids) == list(range(108))
 
 
 def test_flips_can_be_turned_off(shape_shards):
-    plain, flipped = (np.frombuffer(take(shape_shards, 1, flip=f)[0][2], np.uint8).reshape(8, 32, 32, 3) for f in (False, True))
-    kinds = Counter("same" if (a == b).all() else "mirror" if (a[:, ::-1] == b).all() else "?" for a, b in zip(plain, flipped, strict=True))
+    plain, flipped = (
+        np.frombuffer(take(shape_shards, 1, flip=f)[0][2], np.uint8).reshape(8, 32, 32, 3) for f in (False, True)
+    )
+    kinds = Counter(
+        "same" if (a == b).all() else "mirror" if (a[:, ::-1] == b).all() else "?"
+        for a, b in zip(plain, flipped, strict=True)
+    )
     assert kinds.keys() == {"same", "mirror"}
 
 
 def test_the_fixed_order_goes_through_images_then_captions(real_shards):
     dataset = Dataset(real_shards("coco", 64))
     index = list(dataset.index("test"))
-    assert fixed_batch(dataset, "test", [0, 47, 48]).captions == [index[0]["captions"][0], index[47]["captions"][0], index[0]["captions"][1]]
+    assert fixed_batch(dataset, "test", [0, 47, 48]).captions == [
+        index[0]["captions"][0],
+        index[47]["captions"][0],
+        index[0]["captions"][1],
+    ]
 
 
 @pytest.mark.parametrize(
@@ -114,7 +129,9 @@ def flaky_server(shape_shards):
             else:
                 super().do_GET()
 
-    with http.server.ThreadingHTTPServer(("127.0.0.1", 0), functools.partial(Handler, directory=shape_shards.parent)) as server:
+    with http.server.ThreadingHTTPServer(
+        ("127.0.0.1", 0), functools.partial(Handler, directory=shape_shards.parent)
+    ) as server:
         threading.Thread(target=server.serve_forever, daemon=True).start()
         yield f"http://127.0.0.1:{server.server_port}/{shape_shards.name}", requests
         server.shutdown()

@@ -1,0 +1,80 @@
+"""A training loop in plain PyTorch, and tiny tasks, to hold the engines against."""
+
+import contextlib
+import dataclasses
+from unittest import mock
+
+import torch
+
+from gan.damsm.config import DamsmConfig
+from gan.damsm.task import DamsmTask
+from gan.msgan.config import MsganConfig
+from gan.task import Batch
+
+# Adam turns the last bit of a gradient near 0 into a step of up to the learning rate, 2e-4. A fault moves most
+# weights by about that much, so the mean difference is what tells.
+MEAN_TOLERANCE = 5e-7
+
+
+def damsm_task():
+    torch.manual_seed(0)
+    config = DamsmConfig(max_words=5, embedding_size=8, size=12, backbone="resnet18", backbone_resolution=32)
+    task = DamsmTask(config, list("_abcdef"), 2e-4)
+    task.text_encoder.dropout.p = 0
+    return task
+
+
+def gan_task():
+    config = MsganConfig(resolution=32, stages=2, generator_width=4, discriminator_width=2, blocks=1, damsm_weight=0)
+    return config.build_task(damsm_task().encoders(), 0)
+
+
+def batch(step, rank):
+    random = torch.Generator().manual_seed(100 * step + rank)
+    pixels = torch.randint(256, (8, 32, 32, 3), dtype=torch.uint8, generator=random).permute(0, 3, 1, 2)
+    return Batch(pixels, torch.randint(1, 7, (8, 5), generator=random), torch.arange(8), torch.full((8,), -1))
+
+
+def weights(task):
+    return torch.cat(
+        [p.detach().flatten() for trainable in task.networks.values() for p in trainable.module.parameters()]
+    )
+
+
+def assert_same(first, second):
+    assert (first - second).abs().mean() < MEAN_TOLERANCE
+
+
+def train(task, steps, ranks=(0,), passes=1):
+    from cluster.trainer.stepper import seed_torch
+
+    optimizers = {
+        name: torch.optim.Adam(t.module.parameters(), t.rate(0), t.betas) for name, t in task.networks.items()
+    }
+    for step in range(1, steps + 1):
+        parts = [(rank, number, part) for rank in ranks for number, part in enumerate(batch(step, rank).split(passes))]
+        running = [task.updates(part) for _, _, part in parts]
+        for name, trainable in task.networks.items():
+            optimizers[name].zero_grad()
+            for (rank, number, _), updates in zip(parts, running, strict=True):
+                seed_torch(0, step, rank, number)
+                (next(updates).loss / len(parts)).backward()
+            if trainable.clipped:
+                assert torch.nn.utils.clip_grad_norm_(trainable.clipped, trainable.max_norm) > trainable.max_norm
+            optimizers[name].step()
+    return weights(task)
+
+
+def step_through(stepper, steps, rank=0):
+    for step in steps:
+        stepper.step(step, batch(step, rank))
+    return weights(stepper.task)
+
+
+@contextlib.contextmanager
+def poisoned(task):
+    updates = task.updates
+    with mock.patch.object(
+        task, "updates", lambda b: (dataclasses.replace(u, loss=u.loss * torch.nan) for u in updates(b))
+    ):
+        yield
