@@ -65,11 +65,7 @@ def ranks():
 
     from cluster.trainer.ranks import Ranks
 
-    with pytest.MonkeyPatch.context() as patch:
-        patch.setattr(os, "environ", os.environ | {"RANK": "0", "WORLD_SIZE": "1"})
-        joined = Ranks.join(torch.device("cpu"), store=torch.distributed.HashStore(), rank=0, world_size=1)
-    os.environ.update(LOCAL_RANK="0", DS_ACCELERATOR="cpu")
-    return joined
+    return Ranks.join(torch.device("cpu"), store=torch.distributed.HashStore(), rank=0, world_size=1)
 
 
 @pytest.fixture(scope="session")

@@ -86,6 +86,11 @@ def same_bits(first, second):
     return first.keys() == second.keys() and all(first[name].equal(second[name]) for name in first)
 
 
+def about(score):
+    """Equal to a score whose numbers differ by rounding alone."""
+    return {key: pytest.approx(value, rel=1e-3) if isinstance(value, float) else value for key, value in score.items()}
+
+
 def files_of(folder):
     return {str(path.relative_to(folder)): path.read_bytes() for path in Path(folder).rglob("*") if path.is_file()}
 
@@ -207,3 +212,30 @@ def without_ray(folder):
     (folder / "no-ray").mkdir()
     (folder / "no-ray" / "sitecustomize.py").write_text("import sys\nsys.modules['ray'] = None\n")
     return str(folder / "no-ray")
+
+
+def t2igan(folder, *arguments, before=(), **options):
+    """The installed command, started as a user would."""
+    log = folder / f"{arguments[0]}-{len(list(folder.glob('*.log')))}.log"
+    return Started([*before, BIN / "t2igan", *arguments], log, cwd=folder, **options)
+
+
+def train_arguments(shards, out, *assignments):
+    return ["train", "demo", "--data", shards, "--out", out, *sets(*TINY, *assignments)]
+
+
+def gan_progress(run, since=0.0, workers=None):
+    """The step that the workers last reported, if that was in the GAN phase and after `since`."""
+    progress = run.read("progress") or {}
+    current = progress.get("phase") == "gan" and progress["time"] > since and workers in (None, progress["workers"])
+    return progress["step"] if current and progress.get("steps_per_second") else 0
+
+
+def logged_steps(run, phase="gan"):
+    return [line["step"] for line in run.metrics.read() if line["phase"] == phase]
+
+
+def require_namespaces():
+    program("ip")
+    works = os.geteuid() == 0 and subprocess.run(["unshare", "--net", "--mount", "true"]).returncode == 0
+    require(works, "needs root, for network namespaces")

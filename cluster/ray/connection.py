@@ -78,7 +78,7 @@ def _embedded(min_cpus: int) -> Iterator[None]:
 
     if ray.is_initialized():
         raise RunError("This process is already connected to Ray. Call ray.shutdown() first, and give its address.")
-    strangers = set(psutil.Process().children(recursive=True))
+    strangers = set(psutil.Process().children())
     # Not under TMPDIR: Ray's socket paths must stay within 107 bytes.
     with tempfile.TemporaryDirectory(prefix="t2igan-", dir="/tmp", ignore_cleanup_errors=True) as scratch:
         # Ray probes for a cloud unless it finds this file in the home folder.
@@ -97,8 +97,7 @@ def _embedded(min_cpus: int) -> Iterator[None]:
             yield
         finally:
             # Listed first: once Ray's own processes end, their children are no longer ours to find.
-            started = set(psutil.Process().children(recursive=True)) - strangers
-            ours = [process for process in started if _is_rays(process)]
+            ours = [process for child in set(psutil.Process().children()) - strangers for process in _rays_tree(child)]
             ray.shutdown()
             for process in ours:
                 with contextlib.suppress(psutil.NoSuchProcess):
@@ -106,10 +105,11 @@ def _embedded(min_cpus: int) -> Iterator[None]:
             psutil.wait_procs(ours, timeout=1)
 
 
-def _is_rays(process: psutil.Process) -> bool:
+def _rays_tree(child: psutil.Process) -> list[psutil.Process]:
     with contextlib.suppress(psutil.Error):
-        return process.name().startswith(("ray", "gcs_server")) or "/ray/" in " ".join(process.cmdline())
-    return False
+        if "/ray/" in " ".join(child.cmdline()):
+            return [child, *child.children(recursive=True)]
+    return []
 
 
 def _loopback_interface() -> str:

@@ -34,7 +34,7 @@ def extract():
 def test_a_score_says_how_it_was_made_and_ignores_the_batch_size(trained, cli):
     arguments = "evaluate", trained.root, "--samples=7", "--json", "--measure=kid", "--measure=r_precision"
     one, five = (cli(*arguments, f"--batch-size={size}").json() for size in (1, 5))
-    assert one == approx(five, rel=1e-3)
+    assert one == support.about(five)
     record = {"step": 6, "extractor": "torchvision", "samples": 7, "split": "test", "resolution": 32, "seed": 0}
     assert record.items() <= one.items() and one["extractor_sha256"] == TORCHVISION.checksum
     assert "too few samples" in one["warning"] and one["r_precision_encoder"] == "damsm"

@@ -24,7 +24,7 @@ from gan.snapshot import Snapshot
 from shards.prepare import prepare
 from shards.storage import locate
 from tests import support
-from tests.support import final_state, same_bits
+from tests.support import final_state, logged_steps, same_bits
 
 
 @pytest.fixture
@@ -35,10 +35,6 @@ def copied(trained, tmp_path):
 @pytest.fixture
 def train(ranks, shape_shards, tmp_path):
     return lambda *sets, out=tmp_path / "run", **options: support.train_here(ranks, out, shape_shards, *sets, **options)
-
-
-def logged_steps(run, phase="gan"):
-    return [line["step"] for line in run.metrics.read() if line["phase"] == phase]
 
 
 def test_a_run_directory(trained):

@@ -1,4 +1,5 @@
 import os
+import pickle
 import shutil
 import subprocess
 from pathlib import Path
@@ -11,6 +12,8 @@ from PIL import Image
 import t2igan
 from gan.errors import CaptionWarning, ModelError
 from gan.snapshot import Sampling, Snapshot
+from shards.prepare import prepare
+from shards.storage import locate
 from tests import support
 
 RED, GREEN = "a large red circle on a blue background", "a green square"
@@ -128,11 +131,6 @@ def test_each_model_takes_each_encoder(ranks, shape_shards, tmp_path, preset, en
 
 
 def test_ppan_takes_precomputed_vectors(ranks, shape_source, cli, tmp_path):
-    import pickle
-
-    from shards.prepare import prepare
-    from shards.storage import locate
-
     source, vectors = tmp_path / "flowers", np.random.default_rng(0).normal(size=(2, 8, 1, 1024))
     for number, split in enumerate(["train", "test"]):
         names = [f"image_{number}{row}" for row in range(8)]

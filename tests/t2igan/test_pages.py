@@ -4,6 +4,7 @@ import base64
 import http.client
 import io
 import json
+import os
 import re
 import shutil
 
@@ -128,8 +129,6 @@ def test_the_study_is_blind_and_its_votes_are_tallied(runs, cli, page, tmp_path)
 
 
 def serving(run, log, **environment):
-    import os
-
     process = support.Started(
         [support.BIN / "t2igan", "serve", run.root, "--port=0"], log, env=os.environ | environment
     )
@@ -157,7 +156,7 @@ def test_the_server_generates_batches_and_scores(server, trained, cli):
     ]
     assert "mauve" in answer["warnings"][0]
     score = requests.post(f"{server}/score", json={"step": 3}).json()
-    assert score == pytest.approx(cli("evaluate", trained.snapshots[3], "--json").json(), rel=1e-4)
+    assert score == support.about(cli("evaluate", trained.snapshots[3], "--json").json())
     assert set(requests.get(f"{server}/openapi.json").json()["paths"]) == {"/generate", "/score", "/scores"}
 
 

@@ -1,4 +1,5 @@
 import re
+import shutil
 import subprocess
 import sys
 import tomllib
@@ -8,8 +9,10 @@ import pytest
 import tomli_w
 from hypothesis import given
 from hypothesis import strategies as st
+from PIL import Image
 
 from cluster.config import Measure, RunConfig
+from cluster.errors import RunError
 from shards.sources import LAYOUTS
 from t2igan.commands import data, evaluation
 from t2igan.settings import as_assignments, load_config, preset_names
@@ -34,8 +37,6 @@ def test_a_file_extends_a_preset_and_set_overrides_both(tmp_path):
 
 @given(st.sampled_from([*load_config("msgan-small").by_key(), "model", "x.y", ""]), st.text() | st.integers().map(str))
 def test_any_assignment_gives_a_config_or_one_short_message(key, value):
-    from cluster.errors import RunError
-
     try:
         assert isinstance(load_config("msgan-small", [f"{key}={value}"]), RunConfig)
     except RunError as error:
@@ -105,10 +106,6 @@ def test_quick_commands_import_no_heavy_library(trained, shape_shards):
 
 
 def test_inspect(cli, shape_shards, tmp_path):
-    import shutil
-
-    from PIL import Image
-
     facts = cli("inspect", shape_shards, "--json", "--verify", "--sheet", tmp_path / "sheet.png").json()
     words = {"min": 8, "median": 8, "p95": 8, "max": 8}
     assert facts["splits"]["train"] == {"images": 108, "captions": 108, "shards": 4, "caption_words": words}

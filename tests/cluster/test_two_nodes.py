@@ -1,0 +1,189 @@
+"""A real Ray cluster of two nodes, each in a network namespace whose only link leads to the other."""
+
+import contextlib
+import json
+import os
+import secrets
+import shutil
+import subprocess
+import sys
+import tempfile
+import time
+
+import pytest
+
+from cluster.run import Run
+from cluster.status import read_status
+from gan import weights
+from tests import support
+from tests.support import gan_progress, wait_until
+
+pytestmark = pytest.mark.slow
+
+ADDRESSES = "192.0.2.1", "192.0.2.2"
+HEAD = f"{ADDRESSES[0]}:6379"
+
+
+class Cluster:
+    def __init__(self, folder, stack):
+        self.folder, self.stack, self.nodes = folder, stack, {}
+        self.spaces = [f"t2igan-{os.getpid()}-{number}" for number in range(2)]
+        (folder / "head-only").mkdir()
+        self.environment = {key: value for key, value in os.environ.items() if key != "GLOO_SOCKET_IFNAME"} | {
+            "PATH": f"{support.BIN}:{os.environ['PATH']}",
+            "RAY_AUTH_MODE": "token",
+            "RAY_AUTH_TOKEN": secrets.token_hex(32),
+            "RAY_USAGE_STATS_ENABLED": "0",
+            "RAY_USAGE_STATS_REPORT_URL": "disabled",
+            "RAY_health_check_timeout_ms": "2000",  # Only so that the test need not wait a minute for a lost node.
+            "RAY_health_check_period_ms": "1000",
+            "HF_HUB_OFFLINE": "1",
+            "HOME": str(folder),
+        }
+        (folder / "ray_bootstrap_config.yaml").write_text("{}")  # Keeps Ray from probing for a cloud.
+        for space in self.spaces:
+            subprocess.run(["ip", "netns", "add", space], check=True)
+            stack.callback(subprocess.run, ["ip", "netns", "delete", space])
+        self.ip(0, "link", "add", "wire", "type", "veth", "peer", "name", "wire", "netns", self.spaces[1])
+        for node, address in enumerate(ADDRESSES):
+            self.ip(node, "address", "add", f"{address}/24", "dev", "wire")
+            for link in "lo", "wire":
+                self.ip(node, "link", "set", link, "up")
+
+    def ip(self, node, *arguments):
+        subprocess.run(["ip", "-n", self.spaces[node], *arguments], check=True)
+
+    def start(self, *command, node=0, **environment):
+        log = self.folder / f"{len(list(self.folder.glob('*.log')))}.log"
+        inside = ["ip", "netns", "exec", self.spaces[node], *command]
+        return self.stack.enter_context(
+            support.Started(inside, log, env=self.environment | environment, cwd=self.folder)
+        )
+
+    def start_node(self, node):
+        scratch = self.stack.enter_context(tempfile.TemporaryDirectory(dir="/tmp", ignore_cleanup_errors=True))
+        ray = [
+            "ray",
+            "start",
+            "--block",
+            "--num-cpus=1",
+            f"--node-ip-address={ADDRESSES[node]}",
+            f"--temp-dir={scratch}",
+        ]
+        ray += ["--object-store-memory=200000000", f"--address={HEAD}" if node else "--head"]
+        hidden = ["sh", "-c", 'mount -t tmpfs tmpfs head-only && exec "$@"', "sh"] if node else []
+        self.nodes[node] = process = self.start(*hidden, *ray, node=node)
+        wait_until(lambda: "Ray runtime started" in process.output(), process=process)
+
+    def ask(self, expression):
+        script = f"import json, ray; from ray import serve; ray.init('{HEAD}'); print(json.dumps({expression}))"
+        return json.loads(self.start(sys.executable, "-c", script).succeeds().splitlines()[-1])
+
+
+@pytest.fixture(scope="module")
+def cluster(tmp_path_factory):
+    support.require_namespaces()
+    for repository in weights.RESNET18, weights.INCEPTION:
+        weights.hub_file(repository)
+    with contextlib.ExitStack() as stack:
+        made = Cluster(tmp_path_factory.mktemp("cluster"), stack)
+        made.start_node(0)
+        made.start_node(1)
+        yield made
+
+
+def test_what_cannot_work_is_refused_before_it_takes_resources(cluster, shape_shards, tmp_path):
+    hidden = shutil.copytree(shape_shards, cluster.folder / "head-only/shards")
+    cases = {
+        f"Node {ADDRESSES[1]} cannot see the data": support.train_arguments(hidden, tmp_path / "a"),
+        "cannot see the run directory": support.train_arguments(shape_shards, cluster.folder / "head-only/run"),
+        "needs 4 CPUs, but the cluster has 2": support.train_arguments(shape_shards, tmp_path / "b", "train.workers=4"),
+    }
+    for message, arguments in cases.items():
+        process = cluster.start("t2igan", *arguments, "--address", HEAD)
+        assert process.wait(120) == 1 and message in process.output(), process.output()
+    process = cluster.start("t2igan", "submit", "evaluate", "run", RAY_AUTH_TOKEN="wrong")
+    assert process.wait(120) == 1 and "RAY_AUTH_TOKEN" in process.output() and "Traceback" not in process.output()
+
+
+def test_submitted_jobs_share_the_cluster(cluster, shape_source, shape_shards, trained, cli, tmp_path):
+    cluster.start("t2igan", "submit", "prepare", shape_source, tmp_path / "it's $here", "--size=32").succeeds()
+    assert support.files_of(tmp_path / "it's $here") == support.files_of(shape_shards)
+
+    runs = [Run(tmp_path / folder / "run") for folder in "ab"]
+    sets = f"encoder.path={trained.root}", "eval.every=3"
+    (config := tmp_path / "mine.toml").write_text('extends = "demo"\n[train]\nseed = 5\n')
+    ours = cluster.start(
+        "t2igan", "submit", "train", config, *support.train_arguments(shape_shards, runs[0].root, *sets)[2:]
+    )
+    plain = cluster.start(
+        "ray",
+        "job",
+        "submit",
+        "--",
+        "t2igan",
+        *support.train_arguments(shape_shards, runs[1].root, *sets, "train.steps=9"),
+    )
+    assert "step 6: FID" in ours.succeeds() and "step 9: FID" in plain.succeeds()
+    assert [[score["step"] for score in run.good_scores()] for run in runs] == [[3, 6], [3, 6, 9]]
+    assert runs[0].config().train.seed == 5
+    assert runs[1].scores.read()[1] == support.about(cli("evaluate", runs[1].snapshots[6], "--json").json())
+
+
+def test_one_snapshot_is_spread_over_replicas_and_scores_the_same(cluster, trained, cli):
+    arguments = "evaluate", trained.root, "--samples=200", "--json"
+    process, seen = cluster.start("t2igan", "submit", *arguments, "--replicas=2"), set()
+    while process.poll() is None:
+        # A replica's title names the method that it is running.
+        seen |= {replica.pid for node in cluster.nodes.values() for replica in node.named("Scorer.handle_request")}
+        time.sleep(0.2)
+    score = next(json.loads(line) for line in process.succeeds().splitlines() if line.startswith("{"))
+    assert len(seen) == 2
+    assert score == support.about(cli(*arguments).json())
+
+
+def test_a_run_shrinks_and_grows_with_its_cluster(cluster, shape_shards, tmp_path):
+    run, sets = (
+        Run(tmp_path / "run"),
+        ("train.workers=2", "train.zero_stage=2", "train.steps=100000", "checkpoint.every=20"),
+    )
+    job = (
+        cluster.start("t2igan", "submit", "--detach", *support.train_arguments(shape_shards, run.root, *sets))
+        .succeeds()
+        .split()[-1]
+    )
+
+    def trains_on(workers):
+        since = time.time()
+        first = wait_until(lambda: gan_progress(run, since, workers), 180)
+        return wait_until(lambda: gan_progress(run, since, workers) > first + 20)
+
+    trains_on(2)
+    waiting = Run(tmp_path / "waiting")
+    other = cluster.start("t2igan", *support.train_arguments(shape_shards, waiting.root), "--address", HEAD)
+    wait_until(lambda: waiting.exists() and read_status(waiting).detail == "waiting for 1 CPU, 0 free", process=other)
+    other.terminate()
+    assert other.wait(60) == 130
+
+    cluster.ip(1, "link", "set", "wire", "down")  # No goodbye reaches the head.
+    cluster.nodes[1].kill_family()
+    trains_on(1)
+    cluster.ip(1, "link", "set", "wire", "up")
+    cluster.start_node(1)
+    trains_on(2)
+
+    (node,) = cluster.ask(
+        f"[n['NodeID'] for n in ray.nodes() if n['Alive'] and n['NodeManagerAddress'] == '{ADDRESSES[1]}']"
+    )
+    reason = "--reason=DRAIN_NODE_REASON_PREEMPTION", "--reason-message=test", "--deadline-remaining-seconds=300"
+    cluster.start("ray", "drain-node", f"--address={HEAD}", f"--node-id={node}", *reason).succeeds()
+    trains_on(1)
+
+    assert "STOPPED" in cluster.start("t2igan", "submit", "--stop", job).succeeds()
+    status, last = read_status(run), run.checkpoints["gan"].latest()
+    assert (status.status, status.restarts) == ("stopped", 3)
+    assert support.logged_steps(run) == list(range(1, last + 1))
+    assert [line["images"] for line in run.metrics.read()][-1] == 8 * last
+    follow = cluster.start("t2igan", "submit", "--follow", job)
+    follow.wait(60)
+    assert follow.output().count("A worker failed") == 1, follow.output()  # The cut link; the drain saved first.
