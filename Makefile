@@ -1,7 +1,7 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
-.PHONY: install demo test test-all lint
+.PHONY: install demo test test-slow lint
 
 install: .venv/installed
 
@@ -16,8 +16,8 @@ demo: install
 test: install
 	$(BIN)/pytest -m 'not slow' $(PYTEST_FLAGS)
 
-# Also the fault drills, the full-size presets, and the tests on real data and outside programs.
-test-all: test
+# The fault drills, the two-node cluster, the full-size presets and the comparisons on real photographs.
+test-slow: install
 	$(BIN)/pytest -m slow $(PYTEST_FLAGS)
 
 lint: install

@@ -1,14 +1,21 @@
-"""Settings of this process that decide how fast it computes."""
+"""What this machine has, and settings of this process that decide how fast it computes."""
 
 import ctypes
 import os
 import platform
+
+import psutil
 
 _M_TRIM_THRESHOLD, _M_MMAP_MAX, _M_ARENA_MAX = -1, -4, -8
 
 
 def cores() -> int:
     return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+
+
+def interface_of(address: str) -> str:
+    """The name of the network interface that has this address, or nothing if none has."""
+    return next((name for name, own in psutil.net_if_addrs().items() if address in (a.address for a in own)), "")
 
 
 def keep_freed_memory() -> None:

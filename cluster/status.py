@@ -1,11 +1,14 @@
 """How a run is doing, from its directory alone. The progress line, `status` and Prometheus all show this."""
 
 import datetime
+import time
 from dataclasses import dataclass
 
 from cluster import lease
 from cluster.journal import Line
 from cluster.run import Run
+
+STALE_SECONDS = 10
 
 
 @dataclass(frozen=True)
@@ -73,6 +76,8 @@ def read_status(run: Run) -> Status:
     scores = run.scores.read()
     good = [score for score in scores if "failed" not in score]
     step, speed = progress.get("step", 0), progress.get("steps_per_second")
+    if status == "running" and time.time() - progress.get("time", 0) > STALE_SECONDS:
+        speed = None  # No workers are running just now.
     steps = config.encoder.steps if progress.get("phase") == "encoder" else config.train.steps
     return Status(
         run=run.name,

@@ -126,7 +126,7 @@ def serving(output: storage.Location, read: Callable[[], Iterable[Reading]]) -> 
     folder = storage.locate(output)
     host, port = os.environ.get("T2IGAN_METRICS_HOST", "127.0.0.1"), os.environ.get("T2IGAN_METRICS_PORT", "0")
     registry, collector = prometheus_client.CollectorRegistry(), _Collector(folder.name, read)
-    registry.register(collector)  # type: ignore[arg-type]
+    registry.register(collector)
     try:
         server, _ = prometheus_client.start_http_server(int(port), host, registry)
     except (OSError, ValueError) as error:

@@ -14,7 +14,7 @@ class AverageGenerator:
     def __init__(self, generator: Generator, decay: float) -> None:
         self.decay = decay
         self.generator = copy.deepcopy(generator).requires_grad_(False).eval()
-        self.generator.to(memory_format=torch.channels_last)  # type: ignore[call-overload]
+        self.generator.to(memory_format=torch.channels_last)
         self._trained = list(generator.parameters())
         self._averaged = list(self.generator.parameters())
 
@@ -25,7 +25,7 @@ class AverageGenerator:
 
     @torch.no_grad()
     def calibrated(self, texts: Iterable[Text]) -> Generator:
-        """A copy whose BatchNorm statistics are measured anew: those of the trained weights do not fit averaged ones."""
+        """A copy whose BatchNorm statistics are measured anew, so that they fit the averaged weights."""
         generator = copy.deepcopy(self.generator).train()
         for module in generator.modules():
             if isinstance(module, nn.BatchNorm1d | nn.BatchNorm2d):

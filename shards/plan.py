@@ -65,8 +65,8 @@ def plan_shards(layout: str, records: list[Record], size: int, seed: int = 0) ->
 
 
 def tidy(caption: str) -> str:
-    """U+FFFD counts as white space: Reed's captions have it in place of spaces."""
-    return " ".join(caption.replace("\ufffd", " ").split())
+    """NUL and U+FFFD count as white space: exports pad with the first, and Reed's captions have the second."""
+    return " ".join(caption.replace("\ufffd", " ").replace("\0", " ").split())
 
 
 def _usable(record: Record, skipped: list[Skip]) -> Record | None:

@@ -1,6 +1,7 @@
 """The command line."""
 
 import sys
+from collections.abc import Callable
 
 import cyclopts
 
@@ -12,23 +13,13 @@ app = cyclopts.App(
     default_parameter=cyclopts.Parameter(negative=()),
     result_action="return_none",
 )
-for order, command in enumerate(
-    [
-        training.demo,
-        data.prepare,
-        data.inspect,
-        training.train,
-        training.submit,
-        training.status,
-        evaluation.evaluate,
-        generation.generate,
-        generation.serve,
-        evaluation.report,
-        evaluation.study,
-        evaluation.tally,
-        training.import_encoder,
-    ]
-):
+COMMANDS: list[Callable[..., None]] = [
+    *(training.demo, data.prepare, data.inspect),
+    *(training.train, training.submit, training.status),
+    *(evaluation.evaluate, generation.generate, generation.serve),
+    *(evaluation.report, evaluation.study, evaluation.tally, training.import_encoder),
+]
+for order, command in enumerate(COMMANDS):
     app.command(command, sort_key=order)
 
 

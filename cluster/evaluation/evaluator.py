@@ -1,10 +1,11 @@
 """From features to a score, with the record of how it was made."""
 
 import contextlib
+import functools
 import io
 import json
 import zipfile
-from collections.abc import Callable, Collection, Iterable, Iterator
+from collections.abc import Callable, Collection, Iterable
 from pathlib import Path
 from typing import Any
 
@@ -132,8 +133,6 @@ class Evaluator:
 
     def _real(self, dataset: Dataset, split: str, resolution: int, most: int, networks: set[Network]) -> Features:
         count, version = min(most, dataset.manifest.splits[split].images), dataset.manifest.fingerprint
-        if count < 2:
-            raise RunError(f"The {split} split of {dataset.root} has one image, and a score needs at least two.")
         pairs = Pairs(str(dataset.root), split, resolution)
         key = [version, split, resolution, count, sorted(networks)]
         return self._cached(key, lambda: self._features(pairs, count, networks, "real", version))
@@ -176,16 +175,14 @@ class Evaluator:
 
 def in_this_process(batch_size: int | None = None) -> Extract:
     """Loads nothing until it is first used, so that mistakes are found before torch is imported."""
-    workers = []
 
-    def extract(chunks: list[Chunk]) -> Iterator[Features]:
+    @functools.cache
+    def worker() -> Callable[[Chunk], Features]:
         from cluster.evaluation.features import FeatureWorker
 
-        if not workers:
-            workers.append(FeatureWorker(batch_size))
-        return map(workers[0], chunks)
+        return FeatureWorker(batch_size)
 
-    return extract
+    return lambda chunks: map(worker(), chunks)
 
 
 def check_measures(measures: Collection[Measure], dataset: Dataset | None, statistics: Path | None = None) -> None:
@@ -193,6 +190,8 @@ def check_measures(measures: Collection[Measure], dataset: Dataset | None, stati
         distances.read_statistics(statistics)
         if needy := set(measures) & set(IMAGE_MEASURES):
             raise RunError(f"{', '.join(sorted(needy))} needs real images, but {statistics} has only their statistics.")
+    elif dataset and min(split.images for split in dataset.manifest.splits.values()) < 2:
+        raise RunError(f"A score needs two images in each split of {dataset.root}. Add some, or set eval.every=0.")
     if dataset and "class_is" in measures and not dataset.manifest.classes:
         raise RunError(f"class_is needs class labels, and {dataset.root} has none.")
 

@@ -75,7 +75,7 @@ class FeatureWorker:
         """Each image reaches the extractor at its own size, so only neighbours of one size share a batch."""
         for shape, same_size in groupby(map(_read_image, paths), key=lambda pixels: pixels.shape):
             size = max(1, min(self.batch_size, MAX_BATCH_PIXELS // (shape[0] * shape[1])))
-            while batch := [pixels for _, pixels in zip(range(size), same_size, strict=False)]:  # noqa: B031
+            while batch := [pixels for _, pixels in zip(range(size), same_size, strict=False)]:
                 yield self._of_pixels(chunk, pixels_on(self.device, np.stack(batch)))
 
     def _of_pixels(self, chunk: Chunk, pixels: Tensor) -> dict[str, Tensor]:

@@ -28,6 +28,7 @@ def chosen_address(address: str | None) -> str | None:
 @contextlib.contextmanager
 def connected(address: str | None, min_cpus: int = 1) -> Iterator[None]:
     os.environ["RAY_USAGE_STATS_ENABLED"] = "0"
+    os.environ["RAY_ENABLE_AUTO_CONNECT"] = "0"  # Else a late call from a thread of Serve's starts a default Ray.
     os.environ.setdefault("GRPC_VERBOSITY", "ERROR")  # Else it speaks up at each later fork of this process.
     with _attached(address) if address else _embedded(min_cpus):
         yield
@@ -35,6 +36,8 @@ def connected(address: str | None, min_cpus: int = 1) -> Iterator[None]:
 
 def require_listener(address: str) -> None:
     """Ray would go on trying for minutes."""
+    if address == "auto":
+        return
     try:
         parts = urlsplit(address if "://" in address else f"//{address}")
         port = parts.port or {"http": 80, "https": 443}[parts.scheme]
@@ -47,8 +50,7 @@ def require_listener(address: str) -> None:
 def _attached(address: str) -> Iterator[None]:
     if "://" in address:
         raise RunError(f"{address} is not a head node's HOST:PORT. From outside the cluster, use `t2igan submit`.")
-    if address != "auto":
-        require_listener(address)
+    require_listener(address)
     import ray
 
     try:
@@ -71,8 +73,8 @@ def _embedded(min_cpus: int) -> Iterator[None]:
         RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER="0",
         RAY_AUTH_MODE="token",
         RAY_AUTH_TOKEN=_EMBEDDED_TOKEN,
-        GLOO_SOCKET_IFNAME=_loopback_interface(),
-        NCCL_SOCKET_IFNAME=_loopback_interface(),
+        GLOO_SOCKET_IFNAME=machine.interface_of("127.0.0.1"),
+        NCCL_SOCKET_IFNAME=machine.interface_of("127.0.0.1"),
     )
     import ray
 
@@ -110,9 +112,3 @@ def _rays_tree(child: psutil.Process) -> list[psutil.Process]:
         if "/ray/" in " ".join(child.cmdline()):
             return [child, *child.children(recursive=True)]
     return []
-
-
-def _loopback_interface() -> str:
-    return next(
-        name for name, addresses in psutil.net_if_addrs().items() if any(a.address == "127.0.0.1" for a in addresses)
-    )

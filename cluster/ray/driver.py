@@ -17,7 +17,7 @@ from cluster.errors import RunError, Stopped
 from cluster.evaluation.evaluator import Evaluator, Extract, check_measures
 from cluster.evaluation.request import Extractor, fetch_weights
 from cluster.evaluation.scorekeeper import Scorekeeper
-from cluster.ray.connection import connected
+from cluster.ray.connection import connected, require_listener
 from cluster.run import Run
 from cluster.status import read_status
 from shards import storage
@@ -55,6 +55,12 @@ def write_shards(
 def train(
     run: Run, config: RunConfig, dataset: Dataset, origin: UPath | None, address: str | None, display: Display
 ) -> None:
+    if address:
+        require_listener(address)
+    elif config.train.device == "gpu":
+        from cluster.trainer.ranks import require_gpu
+
+        require_gpu()
     if config.eval.every:
         check_measures(config.eval.measures, dataset)
         fetch_weights(config.eval)

@@ -1,6 +1,6 @@
 """What the cluster has, and whether all of it sees the same files."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from typing import Any
 
 import ray
@@ -60,7 +60,7 @@ def describe(workers: int, on_gpu: bool) -> str:
     return f"{workers} {'GPU' if on_gpu else 'CPU'}{'s' * (workers != 1)}"
 
 
-def _slots(resources: dict[str, float], on_gpu: bool) -> int:
+def _slots(resources: Mapping[str, float], on_gpu: bool) -> int:
     """Each worker takes one CPU, and one GPU if it trains on them."""
     return int(min(resources.get(name, 0) for name in (("CPU", "GPU") if on_gpu else ("CPU",))))
 

@@ -26,6 +26,8 @@ class Scorer:
         # On a CPU that training shares, scoring takes what is left over, and its threads sleep instead of spinning.
         os.nice(10)
         os.environ["OMP_WAIT_POLICY"] = "PASSIVE"
+        if not ray.get_gpu_ids():
+            os.environ["CUDA_VISIBLE_DEVICES"] = ""  # Ray leaves the trainers' GPUs in sight.
         import torch
 
         from cluster import machine
@@ -73,6 +75,7 @@ def scoring_pool(name: str, config: EvalConfig, gpus_taken: int = 0) -> Iterator
             "max_replicas": config.replicas,
             "target_ongoing_requests": 1,
             "upscale_delay_s": 0,
+            "upscaling_factor": config.replicas,  # From none straight to all: a snapshot has work for each.
             "downscale_delay_s": IDLE_SECONDS,
             "look_back_period_s": 4,
             "metrics_interval_s": 1,
@@ -100,6 +103,7 @@ def scoring_pool(name: str, config: EvalConfig, gpus_taken: int = 0) -> Iterator
     try:
         yield extract
     finally:
+        handle.shutdown()
         serve.delete(name, _blocking=False)  # Not `serve.shutdown()`, which ends other runs' pools too.
 
 

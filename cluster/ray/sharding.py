@@ -1,5 +1,6 @@
 """Writes shards on Ray Data."""
 
+import functools
 import pickle
 from collections.abc import Callable
 from typing import Any
@@ -18,7 +19,7 @@ def write_on_ray(root: UPath, plans: list[ShardPlan], written: Callable[[], None
     context.enable_progress_bars = False
     context.execution_options.preserve_order = False
     rows = ray.data.from_items([{"plan": pickle.dumps(plan)} for plan in plans], override_num_blocks=len(plans))
-    results = rows.map(_write, fn_args=(str(root),), compute=ray.data.TaskPoolStrategy(size=workers))
+    results = rows.map(functools.partial(_write, root=str(root)), compute=ray.data.TaskPoolStrategy(size=workers))
     for result in results.iter_rows():
         if result["error"]:
             raise OSError(result["error"])

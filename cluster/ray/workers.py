@@ -11,8 +11,11 @@ from ray._private.worker import get_dashboard_url
 from ray.train.backend import Backend, BackendConfig
 from ray.train.collective import broadcast_from_rank_zero
 from ray.train.v2._internal.callbacks.placement_group_callback import PlacementGroupCleanerCallback
+from ray.train.v2._internal.exceptions import WorkerHealthCheckFailedError
+from ray.train.v2.api.config import FailureConfig
 from ray.train.v2.api.data_parallel_trainer import DataParallelTrainer
 
+from cluster import machine
 from cluster.errors import USER_ERRORS
 from cluster.ray import nodes
 from cluster.run import Run
@@ -59,7 +62,7 @@ def train_on_workers(run: Run, count: int, on_gpu: bool) -> None:
             name=uuid.uuid4().hex,
             storage_path=f"{ray.get_runtime_context().get_temp_dir()}/t2igan-train",
             # The supervisor restarts instead, because the next attempt may need another worker count.
-            failure_config=ray.train.FailureConfig(controller_failure_limit=0, max_preemption_failures=0),
+            failure_config=FailureConfig(controller_failure_limit=0, max_preemption_failures=0),
         ),
     )
     try:
@@ -69,7 +72,9 @@ def train_on_workers(run: Run, count: int, on_gpu: bool) -> None:
         for failure in failures:
             if isinstance(failure, USER_ERRORS):
                 raise failure from None
-        raise WorkersFailed(str(failures[0]).strip().splitlines()[0][:300]) from error
+        if isinstance(failures[0], WorkerHealthCheckFailedError):
+            raise WorkersFailed("its process died or stopped answering.") from error
+        raise WorkersFailed(f"{type(failures[0]).__name__}: {str(failures[0]).strip().partition(os.linesep)[0][:300]}") from error
     except ray.exceptions.RayError as error:
         raise WorkersFailed(type(error).__name__) from error
 
@@ -83,7 +88,11 @@ def _work(settings: dict) -> None:
     context = ray.train.get_context()
     rank, count = context.get_world_rank(), context.get_world_size()
     os.environ.update(RANK=str(rank), WORLD_SIZE=str(count), LOCAL_WORLD_SIZE=str(context.get_local_world_size()))
-    listener = socket.create_server((ray.util.get_node_ip_address(), 0)) if rank == 0 else None
+    address = ray.util.get_node_ip_address()
+    if interface := machine.interface_of(address):
+        # By itself gloo goes by the host's name, which often means loopback.
+        os.environ.setdefault("GLOO_SOCKET_IFNAME", interface)
+    listener = socket.create_server((address, 0)) if rank == 0 else None
     host, port = broadcast_from_rank_zero(listener and listener.getsockname())
     store = distributed.TCPStore(host, port, count, rank == 0, master_listen_fd=listener.detach() if listener else None)
 

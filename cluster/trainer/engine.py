@@ -38,7 +38,7 @@ class Engine:
             model=trainable.module, optimizer=self.adam, config=_config(zero_stage if self.sharded else 0, passes)
         )
         if not self.sharded:
-            trainable.module.to(memory_format=torch.channels_last)  # type: ignore[call-overload]
+            trainable.module.to(memory_format=torch.channels_last)
             self.deepspeed.enable_backward_allreduce = ranks.count > 1
 
         self.gradient_norm = torch.zeros((), device=ranks.device)

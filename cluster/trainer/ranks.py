@@ -8,6 +8,12 @@ import torch
 from torch import distributed
 
 from cluster import machine
+from cluster.errors import RunError
+
+
+def require_gpu() -> None:
+    if not torch.cuda.is_available():
+        raise RunError("train.device is gpu, but PyTorch finds none here. Set train.device=cpu, or use a cluster.")
 
 
 @dataclass(frozen=True)

@@ -12,17 +12,17 @@ from upath import UPath
 from cluster import admission, telemetry
 from cluster.config import RunConfig
 from cluster.display import Display
-from cluster.errors import USER_ERRORS, RunError, Stopped
+from cluster.errors import USER_ERRORS, Stopped
 from cluster.run import Run
 from cluster.status import read_status
 from cluster.trainer.loop import train
-from cluster.trainer.ranks import Ranks
+from cluster.trainer.ranks import Ranks, require_gpu
 from shards.dataset import Dataset
 
 
 def train_under_launcher(run: Run, config: RunConfig, dataset: Dataset, origin: UPath | None, display: Display) -> None:
-    if config.train.device == "gpu" and not torch.cuda.is_available():
-        raise RunError("train.device is gpu, but PyTorch finds none on this machine.")
+    if config.train.device == "gpu":
+        require_gpu()
     on_gpu = config.train.device != "cpu" and torch.cuda.is_available()
     ranks = Ranks.join(torch.device("cuda", int(os.environ["LOCAL_RANK"])) if on_gpu else torch.device("cpu"))
     stop = threading.Event()

@@ -38,7 +38,8 @@ class Stepper:
             engine.set_rate(epochs)
         if timed:
             self.ranks.wait_for_device()
-        started, logged = time.perf_counter(), []
+        started = time.perf_counter()
+        logged: list[dict[str, Tensor]] = []
         for update in self._updates(step, batch):
             if timed and not logged:
                 self.ranks.wait_for_device()

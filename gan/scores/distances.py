@@ -80,7 +80,7 @@ def inception_score(logits: np.ndarray, splits: int = 10) -> tuple[float, float]
 def kernel_distance(
     fake: np.ndarray, real: np.ndarray, subsets: int = 100, subset_size: int = 1000
 ) -> tuple[float, float]:
-    """KID (Bińkowski et al., 2018): the unbiased MMD² with a cubic kernel, over subsets drawn as torch-fidelity does."""
+    """KID (Bińkowski et al., 2018): the unbiased MMD² with a cubic kernel, on torch-fidelity's subsets."""
     size, random = min(subset_size, len(fake), len(real)), np.random.RandomState(2020)
 
     def kernel(a: np.ndarray, b: np.ndarray) -> np.ndarray:

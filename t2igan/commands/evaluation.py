@@ -81,9 +81,8 @@ def evaluate(
     snapshot = find_snapshot(model) if model else None
     config, trained_on = scoring.defaults_for(snapshot, extractor, weights, samples)
     dataset = Dataset(scoring.required_data(data or trained_on)) if snapshot else None
-    measures = list(config.measures if measure is None and not reference else measure or [])
-    if "all" in measures:
-        measures = scoring.all_measures(dataset, reference)
+    asked = config.measures if measure is None and not reference else measure or []
+    measures = scoring.all_measures(dataset, reference) if "all" in asked else asked
     config = config.model_copy(update={"measures": measures, "replicas": replicas})
 
     display = Display()

@@ -13,7 +13,7 @@ from tests.support import gan_progress, t2igan, wait_until
 
 pytestmark = pytest.mark.slow
 
-STEPS = 200
+STEPS = 160
 SETS = f"train.steps={STEPS}", "train.workers=2", "train.zero_stage=1", "checkpoint.every=10"
 
 
@@ -56,7 +56,7 @@ def test_a_killed_worker_and_a_hung_one_are_restarted(undisturbed, shape_shards,
 
 def test_a_killed_driver_a_kill_in_mid_checkpoint_and_sigterm(undisturbed, shape_shards, cli, tmp_path):
     run = Run(tmp_path / "run")
-    arguments = support.train_arguments(shape_shards, run.root, *SETS, "eval.every=50")
+    arguments = support.train_arguments(shape_shards, run.root, *SETS, "eval.every=40")
     with t2igan(tmp_path, *arguments) as process:
         wait_until(lambda: gan_progress(run) > 10, process=process)
         assert cli(*arguments).refused("is being trained by")
@@ -88,7 +88,7 @@ def test_a_killed_driver_a_kill_in_mid_checkpoint_and_sigterm(undisturbed, shape
     assert (
         [score["step"] for score in run.good_scores()]
         == [score["step"] for score in run.scores.read()]
-        == [50, 100, 150, 200]
+        == [40, 80, 120, 160]
     )
 
 

@@ -158,7 +158,7 @@ def test_a_streak_of_non_finite_steps_stops_the_run_and_spoils_nothing(copied, t
     loss = MsganTask.generator_loss
     monkeypatch.setattr(MsganTask, "generator_loss", lambda *a: loss(*a[:3], a[3]._replace(mean=a[3].mean / 0)))
     before = final_state(copied)
-    with pytest.raises(RunError, match="step 10, the last 4 updates of the generator.*g_kl"):
+    with pytest.raises(RunError, match=r"step 10, the last 4 updates of the generator.*g_kl"):
         train("train.steps=99", "train.max_skipped_in_a_row=4")
     after = final_state(copied)
     assert (copied.metrics.last()["skipped_steps"], copied.metrics.last()["g_kl"]) == (4, None)

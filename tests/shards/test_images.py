@@ -50,7 +50,7 @@ def turned(orientation, transposition, format):
         saved(halves(), "PNG", icc_profile=b"damaged"),
         saved(halves(), "PNG", icc_profile=ImageCms.ImageCmsProfile(ImageCms.createProfile("sRGB")).tobytes()),
     ],
-    ids="png webp cmyk alpha palette exif6 exif8 exif2 exif0 bad-profile srgb".split(),
+    ids=["png", "webp", "cmyk", "alpha", "palette", "exif6", "exif8", "exif2", "exif0", "bad-profile", "srgb"],
 )
 def test_every_encoding_comes_out_as_a_person_sees_it(content):
     pixels = stored(content)
@@ -69,7 +69,7 @@ def test_every_encoding_comes_out_as_a_person_sees_it(content):
         (saved(Image.new("LA", (40, 40), (0, 128)), "PNG"), 127),
         (saved(Image.new("P", (40, 40), 0), "PNG", transparency=0), 255),
     ],
-    ids="grey 16-bit float 1-bit clear half-clear clear-palette".split(),
+    ids=["grey", "16-bit", "float", "1-bit", "clear", "half-clear", "clear-palette"],
 )
 def test_greys_keep_their_level_and_transparency_is_white(content, grey):
     assert np.abs(stored(content) - grey).max() <= 1

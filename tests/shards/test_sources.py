@@ -67,7 +67,8 @@ SAVED_OTHERWISE = {
     "kaggle": ("captions.txt", CLEAN),
     "wide": (
         "t.csv",
-        'image,caption 1,caption 2,label\npics/a.png,"a red, round thing","a ""café"" sign",x\npics/b.png,красный 花,,y',
+        'image,caption 1,caption 2,label\npics/a.png,"a red, round thing","a ""café"" sign",x\n'
+        "pics/b.png,красный 花,,y",
     ),
     "jsonl": ("metadata.jsonl", "\n".join(json.dumps({"file_name": i, "text": c, "label": k}) for i, c, k in ROWS)),
 }

@@ -129,8 +129,6 @@ def test_a_workers_clear_error_reaches_the_user(trained, shape_shards, tmp_path)
     with t2igan(tmp_path, *support.train_arguments("shards", "run", "train.workers=2")) as process:
         assert process.wait(120) == 1 and "Traceback" not in process.output()
         assert "train-000001.tar is truncated" in process.output().splitlines()[-1]
-    with t2igan(tmp_path, *support.train_arguments(shape_shards, "other", "train.device=gpu")) as process:
-        assert process.wait(120) == 1 and "needs 1 GPU, but the cluster has 0" in process.output()
 
 
 def test_the_demos_colour_check():

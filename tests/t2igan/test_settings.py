@@ -65,6 +65,7 @@ def test_any_assignment_gives_a_config_or_one_short_message(key, value):
         ),
         (["msgan-small"], ["prepared at 32 px", "--size 64"]),
         (["demo", "--from", "nowhere"], ["not a run's checkpoint"]),
+        (["demo", "--set", "train.device=gpu"], ["finds none", "train.device=cpu"]),
         (["demo", "--bogus"], ["--bogus"]),
     ],
 )
