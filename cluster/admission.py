@@ -37,7 +37,7 @@ def admitted(run: Run, config: RunConfig, dataset: Dataset, origin: UPath | None
         if is_new and origin:
             _check_branch(origin, settings)
         encoder = _reused_encoder(config) if is_new and config.encoder.path and not origin else None
-        _fetch_weights(config)
+        _fetch_weights(config, encoder)
 
         identity = (run.read("run") or {}).get("id", uuid.uuid4().hex)
         run.write("run", {"id": identity, "data": str(dataset.root), "fingerprint": dataset.manifest.fingerprint})
@@ -81,9 +81,10 @@ def _check_data(config: RunConfig, dataset: Dataset) -> None:
 
 
 def _check_folder(run: Run) -> None:
-    if run.root.exists() and run.read("run") is None:  # noqa: SIM102
-        if not run.root.is_dir() or any(not child.name.startswith(".") for child in run.root.iterdir()):
-            raise RunError(f"{run.root} is neither empty nor a run, and nothing in it will be replaced. Change --out.")
+    if run.is_claimed() or not run.root.exists():
+        return
+    if not run.root.is_dir() or any(not child.name.startswith(".") for child in run.root.iterdir()):
+        raise RunError(f"{run.root} is neither empty nor a run, and nothing in it will be replaced. Change --out.")
 
 
 def _settings(run: Run) -> dict[str, Any]:
@@ -154,7 +155,13 @@ def _copy(folder: UPath, series: Series) -> None:
     series.publish(bundle.read_fields(folder, series.kind)["step"], files)
 
 
-def _fetch_weights(config: RunConfig) -> None:
-    encoder = {"damsm": [BACKBONES[config.encoder.backbone][0]], "clip": [weights.CLIP], "vectors": []}
-    for repository in encoder[config.encoder.kind] + config.model.pretrained_networks:
+def _fetch_weights(config: RunConfig, reused: UPath | None) -> None:
+    repositories = config.model.pretrained_networks
+    if config.encoder.kind == "clip":
+        repositories.append(weights.CLIP)
+    elif reused:
+        repositories.append(BACKBONES[bundle.read_fields(reused, "encoder")["text"]["config"]["backbone"]][0])
+    elif config.encoder.is_pretrained_here:
+        repositories.append(BACKBONES[config.encoder.backbone][0])
+    for repository in repositories:
         weights.hub_file(repository)

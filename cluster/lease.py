@@ -6,6 +6,7 @@ import os
 import socket
 import threading
 import time
+import traceback
 from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import Any
@@ -46,7 +47,10 @@ def every(seconds: float, action: Callable[[], None]) -> Iterator[None]:
 
     def repeat() -> None:
         while not done.wait(seconds):
-            action()
+            try:
+                action()
+            except Exception:  # Storage that is away for a moment must not end the repetition.
+                traceback.print_exc()
 
     thread = threading.Thread(target=repeat, daemon=True)
     thread.start()

@@ -61,8 +61,9 @@ class Series:
             storage.remove_tree(self[step])
 
     def set_aside(self, step: int) -> None:
-        storage.remove_tree(aside := self.root / f"damaged-{step:08d}")
-        self.root.fs.mv(self[step].path, aside.path, recursive=True)
+        files = {file.name: file.read_bytes() for file in self[step].iterdir()}
+        write_files(self.root / f"damaged-{step:08d}", files)
+        self.remove(step)
 
 
 def write_files(folder: UPath, files: dict[str, bytes]) -> None:
@@ -95,7 +96,14 @@ class Run:
         return run
 
     def exists(self) -> bool:
-        return self._config.exists() and self.read("run") is not None
+        return self.is_claimed() and self._config.exists()
+
+    def is_claimed(self) -> bool:
+        """Whether the folder is ours. Other tools write a run.json too."""
+        return "fingerprint" in (self.read("run") or {})
+
+    def is_trained(self, steps: int) -> bool:
+        return self.checkpoints["gan"].latest() == steps and steps in self.snapshots.steps()
 
     def config(self) -> RunConfig:
         try:
@@ -107,7 +115,7 @@ class Run:
         storage.write_atomically(self._config, tomli_w.dumps(config.model_dump()).encode())
 
     def read(self, note: Note) -> dict[str, Any] | None:
-        with contextlib.suppress(FileNotFoundError, NotADirectoryError):
+        with contextlib.suppress(FileNotFoundError, NotADirectoryError, ValueError):
             path = self.root / f"{note}.json"
             return json.loads(path.fs.cat_file(path.path))
         return None

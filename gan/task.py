@@ -76,7 +76,7 @@ class GanTask(Task):
     def __init__(self, config: GanConfig, encoders: Encoders, discriminators: nn.ModuleList) -> None:
         self.text_encoder = encoders.text.eval().requires_grad_(False)
         self.generator = config.build_generator(self.text_encoder)
-        self.discriminators = discriminators
+        self.config, self.discriminators = config, discriminators
         self.frozen = [self.text_encoder]
         for module in self.generator.modules():
             if isinstance(module, nn.BatchNorm1d | nn.BatchNorm2d):
@@ -89,6 +89,16 @@ class GanTask(Task):
             "discriminators": Trainable(discriminators, schedule(config.discriminator_rate)),
             "generator": Trainable(self.generator, schedule(config.generator_rate)),
         }
+
+    def initialise(self) -> None:
+        """Draws the first weights. That is slow at full size, so a resumed run leaves it out."""
+        self.generator.apply(self.initialise_layer)
+        self.discriminators.apply(self.initialise_layer)
+        if self.config.text_first:
+            self.generator.start_with_text()
+
+    def initialise_layer(self, module: nn.Module) -> None:
+        raise NotImplementedError
 
     @property
     def compilable(self) -> list[nn.Module]:

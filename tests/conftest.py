@@ -1,7 +1,6 @@
 import os
 import shutil
 import tempfile
-from pathlib import Path
 
 import hypothesis
 import pytest
@@ -28,9 +27,8 @@ def pytest_configure(config):
 
 @pytest.fixture(scope="session")
 def real_data():
-    folder = Path(os.environ.get("T2IGAN_TEST_DATA", support.REPOSITORY.parent / "shared" / "data"))
-    support.require(folder.is_dir(), "needs samples of the real data sets: set T2IGAN_TEST_DATA (docs/architecture.md)")
-    return folder
+    support.require(support.REAL_DATA.is_dir(), "needs the real data sets in T2IGAN_TEST_DATA (docs/architecture.md)")
+    return support.REAL_DATA
 
 
 @pytest.fixture(scope="session")

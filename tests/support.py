@@ -22,6 +22,7 @@ from shards.dataset import Dataset
 from t2igan.settings import load_config
 
 REPOSITORY = Path(__file__).parent.parent
+REAL_DATA = Path(os.environ.get("T2IGAN_TEST_DATA", REPOSITORY.parent / "shared" / "data"))
 BIN = Path(sys.executable).parent
 LOOPBACK = "lo0" if sys.platform == "darwin" else "lo"
 
@@ -149,6 +150,10 @@ class Started(subprocess.Popen):
             with contextlib.suppress(psutil.Error):
                 found += [process] if title in " ".join(process.cmdline()) else []
         return found
+
+    def has_died(self):
+        """After a SIGKILL. Ray's two agents take another minute to notice, and write nothing."""
+        return len(self.family()) == len(self.named("Agent"))
 
     def succeeds(self, seconds=300):
         assert self.wait(seconds) == 0, self.output()

@@ -69,7 +69,7 @@ def test_a_real_prometheus_finds_a_live_run_across_a_restart_and_answers_every_d
         return ask(f"last_over_time(({query})[10m:1s])")
 
     run = Run(tmp_path / "run")
-    arguments = support.train_arguments("shards", "run", "eval.every=100", "checkpoint.every=50", "train.steps=400")
+    arguments = support.train_arguments("shards", "run", "eval.every=200", "checkpoint.every=50", "train.steps=200")
     with support.Started(command, tmp_path / "prometheus.txt", cwd=tmp_path) as prometheus:
         wait_until(lambda: "ready to receive" in prometheus.output(), process=prometheus)
         with support.t2igan(tmp_path, "prepare", shape_source, "shards", "--size=32", env=environment) as process:

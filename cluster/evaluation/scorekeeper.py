@@ -33,17 +33,21 @@ class Scorekeeper:
 
     def follow(self, training_over: threading.Event, abandoned: threading.Event) -> None:
         """Returns when training is over and no snapshot waits."""
-        while not abandoned.is_set():
-            over = training_over.is_set()
-            if waiting := self.waiting():
-                score = self._score(waiting[0], abandoned)
-                if not abandoned.is_set():
-                    self._record(score)
-            elif over:
-                self._mark_best_and_prune()
+        while not abandoned.is_set() and not training_over.wait(1.0):
+            try:
+                self._catch_up(abandoned)
+            except Exception:  # Storage may be away for a moment. If it still is at the end, that raises.
+                traceback.print_exc()
+        self._catch_up(abandoned)
+        if not abandoned.is_set():
+            self._mark_best_and_prune()
+
+    def _catch_up(self, abandoned: threading.Event) -> None:
+        for step in self.waiting():
+            score = self._score(step, abandoned)
+            if abandoned.is_set():
                 return
-            else:
-                training_over.wait(1.0)
+            self._record(score)
 
     def _score(self, step: int, abandoned: threading.Event) -> Line:
         config, reason = self.config.eval, ""
@@ -61,8 +65,8 @@ class Scorekeeper:
 
     def _record(self, score: Line) -> None:
         self.scores[score["step"]] = score
-        self._settled.add(score["step"])
         self.run.scores.replace(self.scores[step] for step in sorted(self.scores))
+        self._settled.add(score["step"])
         self._mark_best_and_prune()
         self.say(f"step {score['step']}: {describe_score(score)}")
 

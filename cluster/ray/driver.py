@@ -67,9 +67,7 @@ def train(
     with admission.admitted(run, config, dataset, origin) as state:
         admission.set_aside_damaged_checkpoints(run, display.say)
         status = read_status(run)
-        if run.checkpoints["gan"].latest() == config.train.steps and not (
-            config.eval.every and (status.unscored or status.failed_scores)
-        ):
+        if run.is_trained(config.train.steps) and not (config.eval.every and (status.unscored or status.failed_scores)):
             display.say(f"{run.root} has already taken its {config.train.steps} steps. Raise train.steps to go on.")
             return
         with (
@@ -81,10 +79,8 @@ def train(
                 _check_nodes(run, dataset)
                 with display.following(lambda: read_status(run)):
                     _train_and_score(run, dataset, state, stop, display)
-        if config.eval.every and "failed" in (last := run.scores.read()[-1]):
-            raise RunError(
-                f"Training is done, but its last snapshot has no score: {last['failed']}\nThe same command tries again."
-            )
+        if config.eval.every and config.train.steps in read_status(run).failed_scores:
+            raise RunError("Training is done, but its last snapshot has no score. The same command tries again.")
 
 
 @contextlib.contextmanager

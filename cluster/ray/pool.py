@@ -1,6 +1,7 @@
 """The Ray Serve pool that turns chunks of images into features."""
 
 import contextlib
+import logging
 import os
 from collections import deque
 from collections.abc import Iterator
@@ -19,6 +20,8 @@ IDLE_SECONDS = 120
 CHUNK_SECONDS = 1800  # Includes waiting for a replica to be scheduled and to start.
 CHUNK_ATTEMPTS = 3
 
+Answer = tuple[str, Features]  # Which replica, and what it found.
+
 
 class Scorer:
     def __init__(self) -> None:
@@ -36,8 +39,8 @@ class Scorer:
         torch.set_num_threads(machine.cores())
         self.worker = FeatureWorker()
 
-    def __call__(self, chunk: Chunk) -> Features:
-        return self.worker(chunk)
+    def __call__(self, chunk: Chunk) -> Answer:
+        return serve.get_replica_context().replica_id.unique_id, self.worker(chunk)
 
 
 def _keep_replica_port_on_node_address() -> None:
@@ -84,14 +87,14 @@ def scoring_pool(name: str, config: EvalConfig, gpus_taken: int = 0) -> Iterator
     serve.start(proxy_location="Disabled")
     handle = serve.run(deployment.bind(), name=name, route_prefix=None)
 
-    def result(chunk: Chunk, response: Any) -> Features:
+    def result(chunk: Chunk, response: Any) -> Answer:
         for _ in range(CHUNK_ATTEMPTS - 1):
             with contextlib.suppress(ray.exceptions.RayActorError):  # Its replica died; Serve starts another.
                 return _unwrapped(response)
             response = handle.remote(chunk)
         return _unwrapped(response)
 
-    def extract(chunks: list[Chunk]) -> Iterator[Features]:
+    def answers(chunks: list[Chunk]) -> Iterator[Answer]:
         sent: deque[tuple[Chunk, Any]] = deque()
         for chunk in chunks:
             sent.append((chunk, handle.remote(chunk)))
@@ -100,6 +103,13 @@ def scoring_pool(name: str, config: EvalConfig, gpus_taken: int = 0) -> Iterator
         while sent:
             yield result(*sent.popleft())
 
+    def extract(chunks: list[Chunk]) -> Iterator[Features]:
+        replicas = set()
+        for replica, features in answers(chunks):
+            replicas.add(replica)
+            yield features
+        logging.getLogger("ray.serve").info("%d chunks were scored on %d replicas.", len(chunks), len(replicas))
+
     try:
         yield extract
     finally:
@@ -107,7 +117,7 @@ def scoring_pool(name: str, config: EvalConfig, gpus_taken: int = 0) -> Iterator
         serve.delete(name, _blocking=False)  # Not `serve.shutdown()`, which ends other runs' pools too.
 
 
-def _unwrapped(response: Any) -> Features:
+def _unwrapped(response: Any) -> Answer:
     try:
         return response.result(timeout_s=CHUNK_SECONDS)
     except ray.exceptions.RayTaskError as error:

@@ -42,7 +42,7 @@ class Supervisor:
         """Returns when the last step is saved."""
         failures, saved_before = 0, self._saved()
         try:
-            while self.run.checkpoints["gan"].latest() != self.config.steps:
+            while not self.run.is_trained(self.config.steps):
                 try:
                     self._attempt(self._wait_for_workers())
                 except WorkersFailed as failure:
@@ -52,7 +52,7 @@ class Supervisor:
                             f"The workers keep failing: {failure}\nThe details are in {self.run.log}."
                         ) from failure
                     self.say(f"A worker failed: {failure}")
-                if self.run.checkpoints["gan"].latest() != self.config.steps:
+                if not self.run.is_trained(self.config.steps):
                     self._leave_if_asked()
                     self.state.restarts += 1
                     admission.set_aside_damaged_checkpoints(self.run, self.say)
@@ -60,8 +60,8 @@ class Supervisor:
             if self._asked_autoscaler:
                 request_resources(bundles=[])
 
-    def _saved(self) -> list[int | None]:
-        return [series.latest() for series in self.run.checkpoints.values()]
+    def _saved(self) -> dict[str, int | None]:
+        return {name: series.latest() for name, series in self.run.checkpoints.items()}
 
     def _leave_if_asked(self) -> None:
         if self.stop.is_set():
@@ -87,14 +87,8 @@ class Supervisor:
 
     def _attempt(self, count: int) -> None:
         """Returns when the workers have finished, or have saved and stopped."""
-        resumed = next(
-            (
-                f" from {name} step {step}"
-                for name in ("gan", "encoder")
-                if (step := self.run.checkpoints[name].latest())
-            ),
-            "",
-        )
+        saved = [f" from {name} step {step}" for name, step in self._saved().items() if step]
+        resumed = saved[-1] if saved else ""
         self.say(f"Training on {count} {'GPU' if self.on_gpu else 'CPU'} worker{'s' * (count > 1)}{resumed}.")
         self.state.detail = "starting workers"
         self.run.stop_request.unlink(missing_ok=True)

@@ -74,27 +74,25 @@ def train_on_workers(run: Run, count: int, on_gpu: bool) -> None:
                 raise failure from None
         if isinstance(failures[0], WorkerHealthCheckFailedError):
             raise WorkersFailed("its process died or stopped answering.") from error
-        raise WorkersFailed(f"{type(failures[0]).__name__}: {str(failures[0]).strip().partition(os.linesep)[0][:300]}") from error
+        raise WorkersFailed(
+            f"{type(failures[0]).__name__}: {str(failures[0]).strip().partition(os.linesep)[0][:300]}"
+        ) from error
     except ray.exceptions.RayError as error:
         raise WorkersFailed(type(error).__name__) from error
 
 
 def _work(settings: dict) -> None:
     import torch
-    from torch import distributed
 
     from cluster.trainer.ranks import Ranks
 
     context = ray.train.get_context()
     rank, count = context.get_world_rank(), context.get_world_size()
     os.environ.update(RANK=str(rank), WORLD_SIZE=str(count), LOCAL_WORLD_SIZE=str(context.get_local_world_size()))
-    address = ray.util.get_node_ip_address()
-    if interface := machine.interface_of(address):
+    if interface := machine.interface_of(ray.util.get_node_ip_address()):
         # By itself gloo goes by the host's name, which often means loopback.
         os.environ.setdefault("GLOO_SOCKET_IFNAME", interface)
-    listener = socket.create_server((address, 0)) if rank == 0 else None
-    host, port = broadcast_from_rank_zero(listener and listener.getsockname())
-    store = distributed.TCPStore(host, port, count, rank == 0, master_listen_fd=listener.detach() if listener else None)
+    store = _rendezvous(rank, count, on_one_node=context.get_local_world_size() == count)
 
     device = torch.device("cpu")
     if settings["on_gpu"]:
@@ -107,3 +105,14 @@ def _work(settings: dict) -> None:
 
     node = ray.get_runtime_context().get_node_id()
     train(Run(settings["run"]), ranks, must_leave=lambda: node in nodes.draining_nodes())
+
+
+def _rendezvous(rank: int, count: int, on_one_node: bool) -> Any:
+    from torch import distributed
+
+    if on_one_node:  # A file opens no port, and unlike TCPStore it asks no name server about its peers.
+        name = broadcast_from_rank_zero(uuid.uuid4().hex)
+        return distributed.FileStore(f"{ray.get_runtime_context().get_temp_dir()}/t2igan-{name}", count)
+    listener = socket.create_server((ray.util.get_node_ip_address(), 0)) if rank == 0 else None
+    host, port = broadcast_from_rank_zero(listener and listener.getsockname())
+    return distributed.TCPStore(host, port, count, rank == 0, master_listen_fd=listener.detach() if listener else None)

@@ -63,6 +63,8 @@ class _Loop:
             threads=min(MAX_DECODING_THREADS, machine.cores()) if ranks.device.type == "cuda" else 1,
         )
         self.pulse.begin(phase.name, self.step, phase.batch_size)
+        if ranks.leads and self.step == phase.steps:  # It was stopped here, and then told that this is the end.
+            phase.publish(self.step)
         meter, stop = Meter(ranks), False
         with contextlib.closing(batches):
             while self.step < phase.steps and not stop:

@@ -103,6 +103,8 @@ class GanPhase(Phase):
         self.encoders = _frozen_encoders(setting)
         self.task = task = config.model.build_task(self.encoders, len(setting.dataset.manifest.classes))
         task.to(setting.ranks.device)
+        if not setting.run.checkpoints["gan"].steps():
+            task.initialise()
         self.average = AverageGenerator(task.generator, config.model.average_decay)
         self.steps, self.batch_size, self.passes = config.train.steps, config.train.batch_size, config.train.accumulate
         self.publish_every = config.eval.every or config.checkpoint.every

@@ -46,5 +46,5 @@ def train_under_launcher(run: Run, config: RunConfig, dataset: Dataset, origin: 
             raise refusal
         train(run, ranks, stop.is_set)
         distributed.destroy_process_group()
-        if run.checkpoints["gan"].latest() != config.train.steps:
+        if not run.is_trained(config.train.steps):
             raise Stopped

@@ -27,10 +27,6 @@ class MsganTask(GanTask):
             **dict.fromkeys(["g_damsm_word", "g_damsm_sentence"], config.damsm_weight),
             "g_kl": config.kl_weight,
         }
-        self.generator.apply(_initialise)
-        self.discriminators.apply(_initialise)
-        if config.text_first:
-            self.generator.start_with_text()
 
     def discriminator_loss(self, batch: Batch, text: Text, fakes: list[Tensor]) -> tuple[Tensor, dict[str, Tensor]]:
         stages = []
@@ -53,12 +49,11 @@ class MsganTask(GanTask):
             terms["g_damsm_sentence"] = matching_loss(sentence_scores(image.whole, text.sentence), groups)
         return weighted_sum(terms, self.weights), terms
 
-
-def _initialise(module: nn.Module) -> None:
-    """`apply` visits children first, so a modulation adjusts layers that are already orthogonal."""
-    if isinstance(module, nn.Conv2d | nn.Linear):
-        nn.init.orthogonal_(module.weight)
-        if module.bias is not None:
-            nn.init.zeros_(module.bias)
-    elif isinstance(module, Modulation):
-        module.start_near_identity()
+    def initialise_layer(self, module: nn.Module) -> None:
+        """`apply` visits children first, so a modulation adjusts layers that are already orthogonal."""
+        if isinstance(module, nn.Conv2d | nn.Linear):
+            nn.init.orthogonal_(module.weight)
+            if module.bias is not None:
+                nn.init.zeros_(module.bias)
+        elif isinstance(module, Modulation):
+            module.start_near_identity()

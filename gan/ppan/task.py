@@ -27,10 +27,6 @@ class PpanTask(GanTask):
             "g_perceptual": config.perceptual_weight,
             "g_kl": config.kl_weight,
         }
-        self.generator.apply(_initialise)
-        self.discriminators.apply(_initialise)
-        if config.text_first:
-            self.generator.start_with_text()
         self.vgg = FeatureMaps(weights.VGG16, [RELU_2_2]) if config.perceptual_weight else None
         if self.vgg:
             self.frozen.append(self.vgg)
@@ -58,9 +54,8 @@ class PpanTask(GanTask):
             terms["g_perceptual"] = perceptual_loss(real, fake)
         return weighted_sum(terms, self.weights), terms
 
-
-def _initialise(module: nn.Module) -> None:
-    if isinstance(module, nn.Conv2d | nn.Linear):
-        nn.init.normal_(module.weight, std=0.02)
-        if module.bias is not None:
-            nn.init.zeros_(module.bias)
+    def initialise_layer(self, module: nn.Module) -> None:
+        if isinstance(module, nn.Conv2d | nn.Linear):
+            nn.init.normal_(module.weight, std=0.02)
+            if module.bias is not None:
+                nn.init.zeros_(module.bias)

@@ -26,7 +26,9 @@ def damsm_task():
 
 def gan_task():
     config = MsganConfig(resolution=32, stages=2, generator_width=4, discriminator_width=2, blocks=1, damsm_weight=0)
-    return config.build_task(damsm_task().encoders(), 0)
+    task = config.build_task(damsm_task().encoders(), 0)
+    task.initialise()
+    return task
 
 
 def batch(step, rank):

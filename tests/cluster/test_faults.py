@@ -61,7 +61,7 @@ def test_a_killed_driver_a_kill_in_mid_checkpoint_and_sigterm(undisturbed, shape
         wait_until(lambda: gan_progress(run) > 10, process=process)
         assert cli(*arguments).refused("is being trained by")
         process.kill()
-        wait_until(lambda: not process.family(), 90)
+        wait_until(process.has_died)
 
     draft, started = run.checkpoints["gan"].root / ".draft", time.time()
     with t2igan(tmp_path, *arguments) as process:

@@ -140,6 +140,20 @@ def test_other_data_is_refused_and_moved_data_is_not(ranks, copied, shape_source
     assert copied.data == str(tmp_path / "moved")
 
 
+def test_a_stopped_run_can_be_ended_where_it_is(copied, train):
+    copied.snapshots.remove(6)
+    assert not copied.is_trained(6) and train().is_trained(6)
+
+
+@pytest.mark.parametrize("content", ['{"experiment": 1}', "not JSON"])
+def test_another_tools_folder_is_left_alone(train, tmp_path, content):
+    (tmp_path / "run").mkdir()
+    (tmp_path / "run/run.json").write_text(content)
+    with pytest.raises(RunError, match="neither empty nor a run"):
+        train()
+    assert support.files_of(tmp_path / "run") == {"run.json": content.encode()}
+
+
 def test_a_second_writer_is_refused(copied, train):
     with lease.exclusive(copied), pytest.raises(RunError, match="is being trained by"):
         train()

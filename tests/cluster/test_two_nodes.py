@@ -15,6 +15,7 @@ import pytest
 from cluster.run import Run
 from cluster.status import read_status
 from gan import weights
+from shards.storage import cache_folder
 from tests import support
 from tests.support import gan_progress, wait_until
 
@@ -131,14 +132,10 @@ def test_submitted_jobs_share_the_cluster(cluster, shape_source, shape_shards, t
 
 
 def test_one_snapshot_is_spread_over_replicas_and_scores_the_same(cluster, trained, cli):
-    arguments = "evaluate", trained.root, "--samples=200", "--json"
-    process, seen = cluster.start("t2igan", "submit", *arguments, "--replicas=2"), set()
-    while process.poll() is None:
-        # A replica's title names the method that it is running.
-        seen |= {replica.pid for node in cluster.nodes.values() for replica in node.named("Scorer.handle_request")}
-        time.sleep(0.2)
-    score = next(json.loads(line) for line in process.succeeds().splitlines() if line.startswith("{"))
-    assert len(seen) == 2
+    arguments = "evaluate", trained.root, "--samples=128", "--json"
+    output = cluster.start("t2igan", "submit", *arguments, "--replicas=2").succeeds()
+    score = next(json.loads(line) for line in output.splitlines() if line.startswith("{"))
+    assert "4 chunks were scored on 2 replicas" in (cache_folder("logs") / "evaluate.log").read_text()
     assert score == support.about(cli(*arguments).json())
 
 

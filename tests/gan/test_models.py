@@ -102,6 +102,20 @@ def test_size_and_stages_are_settings(kind, resolution, stages, encoders, batch)
     assert [update.loss.isfinite().item() for update in config.build_task(encoders, 3).updates(large)] == [True, True]
 
 
+@pytest.mark.parametrize("kind", [MsganConfig, PpanConfig])
+@pytest.mark.parametrize("text_first", [False, True])
+def test_text_first_starts_the_code_as_text_and_not_as_noise(kind, text_first, encoders, batch):
+    torch.manual_seed(0)
+    task = kind(**SMALL, text_first=text_first).build_task(encoders, 3)
+    task.initialise()
+    sentence = torch.randn(4, 12) * 0.3  # As large as a trained encoder's.
+    generated = task.generator(
+        encoders.text(batch.text)._replace(sentence=sentence), torch.zeros(4, task.generator.noise_size)
+    )
+    signal = generated.mean.std() / (generated.log_variance / 2).exp().mean()
+    assert signal > 3 if text_first else signal < 0.3
+
+
 def gradients(config, encoders, batch, reference):
     """With the reference task's weights wherever the networks have the same ones, and the same noise."""
     task = config.build_task(encoders, 3)

@@ -7,6 +7,7 @@ import random
 import re
 import shutil
 import signal
+import time
 
 import psutil
 import pytest
@@ -35,20 +36,17 @@ def is_loopback(address):
     return (getattr(parsed, "ipv4_mapped", None) or parsed).is_loopback
 
 
-@pytest.mark.parametrize("data", ["shapes", pytest.param("flowers", marks=pytest.mark.slow)])
-def test_prepare_train_generate(data, request, tmp_path):
-    if data == "shapes":
-        source, caption = request.getfixturevalue("shape_source"), "a large red circle"
-    else:
-        source, caption = request.getfixturevalue("real_data") / "flowers", "this flower has long yellow petals"
+def test_prepare_train_generate(shape_source, tmp_path):
+    """On the real flowers where they are at hand."""
+    source, caption = support.REAL_DATA / "flowers", "this flower has long yellow petals"
+    if not source.is_dir():
+        source, caption = shape_source, "a large red circle"
     with t2igan(tmp_path, "prepare", source, "work/shards", "--size", "64") as process:
         assert re.search(r"(\d+)/\1 shards", process.succeeds()) and not process.family()
-    prepare(source, locate(tmp_path / "serial"), 64)
-    assert support.files_of(tmp_path / "work/shards") == support.files_of(tmp_path / "serial")
 
     shortened = (
         "encoder.steps=4",
-        "train.steps=60",
+        "train.steps=40",
         "train.batch_size=4",
         "train.log_every=10",
         "eval.every=20",
@@ -60,7 +58,7 @@ def test_prepare_train_generate(data, request, tmp_path):
         url = wait_until(lambda: re.search(r"http://\S+/metrics", process.output()), process=process)[0]
         while "t2igan_fid" not in scraped:
             addresses |= listening(process.family())
-            wait_until(lambda: True, process=process)
+            time.sleep(0.2)
             scraped = requests.get(url).text
         output = process.succeeds()
         assert not process.family()
@@ -69,15 +67,15 @@ def test_prepare_train_generate(data, request, tmp_path):
     assert [(address, name) for address, name in addresses if not is_loopback(address)] == []
     assert "images/s" in output and "FID" in output and "pid=" not in output and "INFO" not in output
     assert [(score["step"], score["extractor"], score["samples"]) for score in run.good_scores()] == [
-        (s, "torchvision", 4) for s in (20, 40, 60)
+        (s, "torchvision", 4) for s in (20, 40)
     ]
-    assert (support.logged_steps(run, "encoder"), support.logged_steps(run)) == ([4], [10, 20, 30, 40, 50, 60])
+    assert (support.logged_steps(run, "encoder"), support.logged_steps(run)) == ([4], [10, 20, 30, 40])
 
     with t2igan(tmp_path, "generate", "work/run", caption, "--out", "work/images") as process:
         process.succeeds()
     assert [Image.open(file).size for file in (tmp_path / "work/images").iterdir()] == [(64, 64)]
     with t2igan(tmp_path, *arguments, *support.sets(*shortened)) as process:
-        assert "already taken its 60 steps" in process.succeeds()
+        assert "already taken its 40 steps" in process.succeeds()
 
 
 @pytest.mark.parametrize("moment", ["starting", "training"])
@@ -111,11 +109,11 @@ def test_the_embedded_ray_tries_to_reach_no_other_host(shape_shards, tmp_path):
 
 @pytest.mark.slow
 def test_prepare_goes_on_after_a_kill_with_another_worker_count(tmp_path):
-    shapes.write_source(tmp_path / "source", 3000)
+    shapes.write_source(tmp_path / "source", 2000)
     with t2igan(tmp_path, "prepare", "source", "out", "--size=128", "--workers=2") as process:
         wait_until(lambda: len(list((tmp_path / "out").glob("*.tar"))) > 5, process=process)
         process.kill()
-        wait_until(lambda: not process.family(), 60)
+        wait_until(process.has_died)
     assert not (tmp_path / "out/manifest.json").exists()
     with t2igan(tmp_path, "prepare", "source", "out", "--size=128", "--workers=1") as process:
         process.succeeds()

@@ -7,47 +7,58 @@ import torch
 
 from cluster.batches import model_batch
 from gan.damsm.task import DamsmTask
-from gan.task import weighted_sum
 from gan.text.vocabulary import build_vocabulary
 from shards.dataset import Dataset
-from shards.stream import fixed_batch
+from shards.stream import stream
 from t2igan.settings import load_config, preset_names
 
 pytestmark = pytest.mark.slow
 
 
-def set_up(preset, real_shards):
-    config, dataset = load_config(preset), Dataset(real_shards(preset.partition("-")[2], 256))
+def damsm_task(config, dataset):
     torch.manual_seed(0)
-    damsm = DamsmTask(config.encoder.damsm, build_vocabulary(dataset.captions("train")), config.encoder.rate)
-    batch = model_batch(fixed_batch(dataset, "train", [0, 1], 256), damsm.text_encoder, torch.device("cpu"))
-    return config, damsm, len(dataset.manifest.classes), batch
+    return DamsmTask(config.encoder.damsm, build_vocabulary(dataset.captions("train")), config.encoder.rate)
+
+
+def batches(dataset, config, task, size):
+    for batch in stream(dataset, resolution=config.model.resolution, batch_size=size, seed=0):
+        yield model_batch(batch, task.text_encoder, torch.device("cpu"))
 
 
 @pytest.mark.parametrize("preset", [name for name in preset_names() if name.endswith(("-cub", "-coco", "-flowers"))])
 def test_real_steps_give_finite_losses_and_reach_every_parameter(preset, real_shards, ranks):
     from cluster.trainer.stepper import Stepper
 
-    config, damsm, classes, batch = set_up(preset, real_shards)
-    for make in lambda: damsm, lambda: config.model.build_task(damsm.encoders(), classes):
-        stepper = Stepper(make(), config.train, ranks)
-        logged = stepper.step(1, batch) + stepper.step(2, batch)
+    def check(task):
+        stepper, source = Stepper(task, config.train, ranks), batches(dataset, config, task, 2)
+        logged = stepper.step(1, next(source)) + stepper.step(2, next(source))
         assert all(math.isfinite(term) for terms in logged for term in terms.values())
         for engine in stepper.engines.values():
             # Adam's first moment is zero only where every gradient was.
             assert [name for name, p in engine.parameters.items() if not engine.adam.state[p]["exp_avg"].any()] == []
 
+    config, dataset = load_config(preset), Dataset(real_shards(preset.partition("-")[2], 256))
+    check(damsm := damsm_task(config, dataset))
+    task = config.model.build_task(damsm.encoders(), len(dataset.manifest.classes))
+    if not preset.endswith("gan-coco"):  # Its orthogonal weights alone would take longer than all the steps.
+        task.initialise()
+    check(task)
 
-def test_ppans_perceptual_term_is_neither_nil_nor_dominant(real_shards):
-    config, damsm, classes, batch = set_up("ppan-cub", real_shards)
-    task = config.model.build_task(damsm.encoders(), classes)
-    _, update = task.updates(batch)
-    perceptual = weighted_sum({"g_perceptual": update.terms["g_perceptual"]}, task.weights)
+
+def test_ppans_perceptual_term_is_neither_nil_nor_dominant(real_shards, ranks):
+    from cluster.trainer.stepper import Stepper
+
+    config, dataset = load_config("ppan-small", ["train.precision=fp32"]), Dataset(real_shards("flowers", 64))
+    task = config.model.build_task(damsm_task(config, dataset).encoders(), len(dataset.manifest.classes))
+    task.initialise()
+    stepper, source = Stepper(task, config.train, ranks), batches(dataset, config, task, 16)
+    for step in range(50):  # At first the adversarial gradients are far larger than they will be.
+        stepper.step(step, next(source))
+    _, update = task.updates(next(source))
+    parameters = list(task.generator.parameters())
     own, whole = (
-        torch.nn.utils.get_total_norm(
-            torch.autograd.grad(loss, list(task.generator.parameters()), retain_graph=True, materialize_grads=True)
-        )
-        for loss in (perceptual, update.loss)
+        torch.nn.utils.get_total_norm(torch.autograd.grad(loss, parameters, retain_graph=True, materialize_grads=True))
+        for loss in (config.model.perceptual_weight * update.terms["g_perceptual"], update.loss)
     )
     print(f"share of the gradient norm: {own / whole:.3f}")
     assert 0.01 < own / whole < 0.5
