@@ -166,7 +166,7 @@ def main(
         jobs.append(lambda scratch: loading(source.resolve(), scratch))
     if "prepare" in only and img2dataset:
         jobs.append(lambda scratch: preparing(source.resolve(), 2000, img2dataset, scratch, rounds=3))
-        jobs.append(lambda scratch: preparing(source.resolve(), 20_000, img2dataset, scratch, rounds=1))
+        jobs.append(lambda scratch: preparing(source.resolve(), 12_000, img2dataset, scratch, rounds=1))
     if "index" in only:
         jobs.append(lambda scratch: large_index(COCO_IMAGES, scratch))
         jobs.append(lambda scratch: large_index(10 * COCO_IMAGES, scratch))

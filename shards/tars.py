@@ -1,5 +1,6 @@
-"""Where each file of a tar lies."""
+"""The WebDataset format: a tar in which the files of one sample share a name."""
 
+import io
 import tarfile
 from collections import defaultdict
 from typing import IO
@@ -7,6 +8,14 @@ from typing import IO
 from shards.errors import DataError
 
 Spans = dict[str, tuple[int, int]]  # A sample's files: suffix to offset and length.
+
+
+def add_sample(tar: tarfile.TarFile, key: str, files: dict[str, bytes]) -> None:
+    """A bare header has no time or owner, so the bytes are repeatable."""
+    for suffix, content in files.items():
+        header = tarfile.TarInfo(f"{key}.{suffix}")
+        header.size = len(content)
+        tar.addfile(header, io.BytesIO(content))
 
 
 def index_tar(file: IO[bytes], name: str) -> dict[str, Spans]:

@@ -3,6 +3,7 @@
 import hashlib
 import io
 import json
+import tarfile
 from collections import Counter
 from dataclasses import dataclass
 
@@ -13,6 +14,7 @@ from upath import UPath
 from shards import images, storage
 from shards.manifest import Shard
 from shards.plan import ShardPlan, Skip
+from shards.tars import add_sample
 
 UNFINISHED = ".unfinished"
 
@@ -49,8 +51,6 @@ def source_checksum(plan: ShardPlan) -> str:
 
 
 def write_shard(root: UPath, plan: ShardPlan) -> None:
-    from webdataset import TarWriter  # Imports torch, which a driver that only plans should not wait for.
-
     source_sha256 = source_checksum(plan)
     if _receipt_path(root, plan).exists():
         if read_receipt(root, plan).source_sha256 == source_sha256 and (root / plan.name).exists():
@@ -59,7 +59,7 @@ def write_shard(root: UPath, plan: ShardPlan) -> None:
 
     tar, index, skipped = io.BytesIO(), [], []
     caption_words: Counter[int] = Counter()
-    with TarWriter(tar, encoder=False, mtime=0, user="", group="") as writer:
+    with tarfile.open(fileobj=tar, mode="w", format=tarfile.USTAR_FORMAT) as writer:
         for number, (record, label) in enumerate(zip(plan.records, plan.labels, strict=True)):
             try:
                 jpeg = images.stored_image(record.read_image(), plan.size, record.box)
@@ -68,11 +68,11 @@ def write_shard(root: UPath, plan: ShardPlan) -> None:
                 continue
             labelled = {} if label is None else {"label": label}
             fields = json.dumps({"captions": record.captions, **labelled, "source": record.name})
-            sample = {"__key__": f"{plan.split}-{plan.number:06d}-{number:04d}", "jpg": jpeg, "json": fields.encode()}
+            sample = {"jpg": jpeg, "json": fields.encode()}
             if record.vectors is not None:
                 np.save(vectors := io.BytesIO(), record.vectors)
                 sample["npy"] = vectors.getvalue()
-            writer.write(sample)
+            add_sample(writer, f"{plan.split}-{plan.number:06d}-{number:04d}", sample)
             index.append(fields + "\n")
             caption_words.update(len(caption.split()) for caption in record.captions)
 

@@ -5,6 +5,7 @@ import os
 import secrets
 import socket
 import tempfile
+import time
 from collections.abc import Iterator
 from pathlib import Path
 from unittest import mock
@@ -104,7 +105,16 @@ def _embedded(min_cpus: int) -> Iterator[None]:
             for process in ours:
                 with contextlib.suppress(psutil.NoSuchProcess):
                     process.kill()
-            psutil.wait_procs(ours, timeout=1)
+            _wait_for_the_end_of(ours)
+
+
+def _wait_for_the_end_of(processes: list[psutil.Process]) -> None:
+    """Not `psutil.wait_procs`, which also waits for the system to reap the orphans among them."""
+    deadline = time.monotonic() + 5
+    for process in processes:
+        with contextlib.suppress(psutil.NoSuchProcess):
+            while process.status() != psutil.STATUS_ZOMBIE and time.monotonic() < deadline:
+                time.sleep(0.01)
 
 
 def _rays_tree(child: psutil.Process) -> list[psutil.Process]:

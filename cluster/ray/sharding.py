@@ -1,6 +1,7 @@
 """Writes shards on Ray Data."""
 
 import functools
+import math
 import pickle
 from collections.abc import Callable
 from typing import Any
@@ -12,13 +13,17 @@ from shards import storage
 from shards.plan import ShardPlan
 from shards.write import write_shard
 
+IMAGES_A_TASK = 1000
+
 
 def write_on_ray(root: UPath, plans: list[ShardPlan], written: Callable[[], None], workers: int | None = None) -> None:
-    """One task a shard. Ray's own `write_webdataset` is neither repeatable nor safe to run twice."""
+    """Ray's own `write_webdataset` is neither repeatable nor safe to run twice."""
     context = ray.data.DataContext.get_current()
     context.enable_progress_bars = False
-    context.execution_options.preserve_order = False
-    rows = ray.data.from_items([{"plan": pickle.dumps(plan)} for plan in plans], override_num_blocks=len(plans))
+    # Starting a task takes as long as writing a small shard, so a task takes several of those.
+    at_once = workers or int(ray.cluster_resources().get("CPU", 1))
+    tasks = at_once * max(2, math.ceil(sum(len(plan.records) for plan in plans) / IMAGES_A_TASK / at_once))
+    rows = ray.data.from_items([{"plan": pickle.dumps(p)} for p in plans], override_num_blocks=min(tasks, len(plans)))
     results = rows.map(functools.partial(_write, root=str(root)), compute=ray.data.TaskPoolStrategy(size=workers))
     for result in results.iter_rows():
         if result["error"]:
