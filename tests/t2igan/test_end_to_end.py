@@ -129,6 +129,16 @@ def test_a_workers_clear_error_reaches_the_user(trained, shape_shards, tmp_path)
         assert "train-000001.tar is truncated" in process.output().splitlines()[-1]
 
 
+@pytest.mark.slow
+def test_data_and_run_on_s3(s3, shape_source, cli, tmp_path):
+    prepare(shape_source, locate(f"{s3}/whole/shards"), 32)
+    run = Run(f"{s3}/whole/run")
+    with t2igan(tmp_path, *support.train_arguments(f"{s3}/whole/shards", run.root, "eval.every=6")) as process:
+        process.succeeds()
+    assert cli("status", run.root, "--json").json()["best_score"]["step"] == 6
+    assert "Started a local Ray" in run.log.read_text()
+
+
 def test_the_demos_colour_check():
     for scene in shapes.SCENES:
         picture = shapes.draw(scene, random.Random(0)).resize((32, 32))
