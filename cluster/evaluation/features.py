@@ -3,7 +3,7 @@
 import functools
 from collections import defaultdict
 from collections.abc import Iterator
-from itertools import groupby
+from itertools import groupby, islice
 from pathlib import Path
 from typing import Any
 
@@ -29,7 +29,7 @@ MAX_BATCH_PIXELS = 2**24
 class FeatureWorker:
     def __init__(self, batch_size: int | None = None) -> None:
         self.device = default_device()
-        self.batch_size = batch_size or (64 if self.device.type == "cuda" else 4)  # A CPU is fastest within its cache.
+        self.batch_size = batch_size or (64 if self.device.type == "cuda" else 4)  # A CPU gains nothing from more.
         self._dataset = functools.lru_cache(2)(lambda data, _versions: Dataset(data))
         self._snapshot = functools.lru_cache(1)(
             lambda path, _versions: Snapshot.load(storage.locate(path), self.device)
@@ -38,16 +38,13 @@ class FeatureWorker:
         self._inception = functools.lru_cache(2)(self._load_inception)
         if self.device.type == "cpu":
             machine.keep_freed_memory()
-        torch.backends.cudnn.allow_tf32 = False  # It would move scores by more than two extractors may differ.
+        torch.backends.cudnn.allow_tf32 = False  # Full precision, so that scores agree with a CPU's.
 
     def __call__(self, chunk: Chunk) -> Features:
-        columns = defaultdict(list)
+        source, columns = chunk.images, defaultdict(list)
+        parts = self._of_pairs(chunk, source) if isinstance(source, Pairs) else self._of_files(chunk, source)
         with torch.no_grad():
-            for features in (
-                self._of_pairs(chunk, chunk.images)
-                if isinstance(chunk.images, Pairs)
-                else self._of_files(chunk, chunk.images)
-            ):
+            for features in parts:
                 for name, values in features.items():
                     columns[name].append(values.cpu().numpy() if isinstance(values, Tensor) else values)
         return {name: np.concatenate(parts) for name, parts in columns.items()}
@@ -75,7 +72,7 @@ class FeatureWorker:
         """Each image reaches the extractor at its own size, so only neighbours of one size share a batch."""
         for shape, same_size in groupby(map(_read_image, paths), key=lambda pixels: pixels.shape):
             size = max(1, min(self.batch_size, MAX_BATCH_PIXELS // (shape[0] * shape[1])))
-            while batch := [pixels for _, pixels in zip(range(size), same_size, strict=False)]:
+            while batch := list(islice(same_size, size)):
                 yield self._of_pixels(chunk, pixels_on(self.device, np.stack(batch)))
 
     def _of_pixels(self, chunk: Chunk, pixels: Tensor) -> dict[str, Tensor]:

@@ -6,7 +6,7 @@ import secrets
 import socket
 import tempfile
 import time
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from pathlib import Path
 from unittest import mock
 from urllib.parse import urlsplit
@@ -101,11 +101,22 @@ def _embedded(min_cpus: int) -> Iterator[None]:
         finally:
             # Listed first: once Ray's own processes end, their children are no longer ours to find.
             ours = [process for child in set(psutil.Process().children()) - strangers for process in _rays_tree(child)]
+            _kill(process for process in ours if _only_reports(process))  # Ray would wait for each in turn.
             ray.shutdown()
-            for process in ours:
-                with contextlib.suppress(psutil.NoSuchProcess):
-                    process.kill()
+            _kill(ours)
             _wait_for_the_end_of(ours)
+
+
+def _only_reports(process: psutil.Process) -> bool:
+    with contextlib.suppress(psutil.Error):
+        return any(word.endswith(("monitor.py", "dashboard.py")) for word in process.cmdline())
+    return False
+
+
+def _kill(processes: Iterable[psutil.Process]) -> None:
+    for process in processes:
+        with contextlib.suppress(psutil.NoSuchProcess):
+            process.kill()
 
 
 def _wait_for_the_end_of(processes: list[psutil.Process]) -> None:
