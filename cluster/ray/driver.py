@@ -75,7 +75,11 @@ def train(
             telemetry.serving(run.root, lambda: telemetry.run_readings(read_status(run))) as url,
         ):
             display.say(f"Prometheus metrics: {url}")
-            with connected(address, config.train.workers), _stop_on_signals() as stop:
+            stop = threading.Event()
+            # Twice: Ray must not be interrupted while it starts, and then it sets a SIGTERM handler of its own.
+            with _stop_on_signals(stop), connected(address, config.train.workers), _stop_on_signals(stop):
+                if stop.is_set():
+                    raise Stopped
                 _check_nodes(run, dataset)
                 with display.following(lambda: read_status(run)):
                     _train_and_score(run, dataset, state, stop, display)
@@ -144,9 +148,8 @@ def _check_nodes(run: Run, dataset: Dataset) -> None:
 
 
 @contextlib.contextmanager
-def _stop_on_signals() -> Iterator[threading.Event]:
+def _stop_on_signals(stop: threading.Event) -> Iterator[None]:
     """The first Ctrl-C, or a SIGTERM, asks for a checkpoint. A second Ctrl-C leaves at once."""
-    stop = threading.Event()
 
     def handle(number: int, _: object) -> None:
         if stop.is_set() and number == signal.SIGINT:
@@ -157,4 +160,4 @@ def _stop_on_signals() -> Iterator[threading.Event]:
         if threading.current_thread() is threading.main_thread():
             for number in signal.SIGINT, signal.SIGTERM:
                 stack.callback(signal.signal, number, signal.signal(number, handle))
-        yield stop
+        yield
