@@ -210,7 +210,8 @@ def test_real_images_score_far_better_than_blurred_or_noisy_ones(real_shards, ex
         evaluator.score_folder(write_photos(tmp_path / name, dataset, "test", 48, change), train, ["kid"])
         for name, change in changes.items()
     )
-    assert all(score["fid"] > 1.4 * real["fid"] and score["kid"] > 4 * real["kid"] for score in spoilt)
+    # With so few images most of an FID is bias, which all three share. KID has none.
+    assert all(score["fid"] > 1.25 * real["fid"] and score["kid"] > 8 * real["kid"] for score in spoilt)
 
 
 @pytest.mark.slow
