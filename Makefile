@@ -14,7 +14,7 @@ demo: install
 	$(BIN)/t2igan demo
 
 test: install
-	$(BIN)/pytest -m 'not slow' $(PYTEST_FLAGS)
+	$(BIN)/pytest -m 'not slow and not gpu' $(PYTEST_FLAGS)
 
 # The fault drills, the two-node cluster, the full-size presets and the comparisons on real photographs.
 test-slow: install

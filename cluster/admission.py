@@ -1,15 +1,13 @@
 """Everything that is checked or set up before a run takes any resources."""
 
 import contextlib
-import os
-import shutil
 import uuid
 from collections.abc import Callable, Iterator
 from typing import Any
 
 from upath import UPath
 
-from cluster import lease
+from cluster import lease, machine
 from cluster.config import RunConfig
 from cluster.errors import RunError
 from cluster.run import Run, Series
@@ -27,7 +25,7 @@ def admitted(run: Run, config: RunConfig, dataset: Dataset, origin: UPath | None
     """Creates the run or checks that it may go on, and holds it against other writers. `origin` is for branching."""
     _check_data(config, dataset)
     _check_folder(run)
-    if config.train.compile and not shutil.which(os.environ.get("CXX", "g++")):
+    if config.train.compile is True and not machine.has_compiler():
         raise RunError("train.compile needs a C++ compiler. Install g++, name one in CXX, or set train.compile=false.")
     with lease.exclusive(run):
         settings = config.by_key() | {DATA: dataset.manifest.fingerprint[:12]}

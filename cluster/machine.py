@@ -3,6 +3,7 @@
 import ctypes
 import os
 import platform
+import shutil
 
 import psutil
 
@@ -11,6 +12,10 @@ _M_TRIM_THRESHOLD, _M_MMAP_MAX, _M_ARENA_MAX = -1, -4, -8
 
 def cores() -> int:
     return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+
+
+def has_compiler() -> bool:
+    return bool(shutil.which(os.environ.get("CXX", "g++")))
 
 
 def interface_of(address: str) -> str:
@@ -23,5 +28,5 @@ def keep_freed_memory() -> None:
     if platform.libc_ver()[0] == "glibc":
         mallopt = ctypes.CDLL(None).mallopt
         mallopt(_M_MMAP_MAX, 0)
-        mallopt(_M_TRIM_THRESHOLD, 2**31 - 1)
+        mallopt(_M_TRIM_THRESHOLD, -1)  # Never.
         mallopt(_M_ARENA_MAX, 1)  # Other threads' arenas cannot hold blocks over 64 MB.

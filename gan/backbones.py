@@ -1,6 +1,5 @@
 """Frozen pretrained image networks."""
 
-import itertools
 from typing import Any
 
 import timm
@@ -8,23 +7,12 @@ import torch
 from torch import Tensor, nn
 
 from gan import weights
-from gan.layers import resize
+from gan.layers import freeze, resize
 
 
 def pretrained(repository: str, **options: Any) -> nn.Module:
     file = {"file": str(weights.hub_file(repository))}
     return timm.create_model(repository.removeprefix("timm/"), pretrained=True, pretrained_cfg_overlay=file, **options)
-
-
-def freeze(network: nn.Module) -> nn.Module:
-    """Folds each BatchNorm into the convolution before it: that is faster, and no statistics are left to drift."""
-    network.eval()
-    for parent in list(network.modules()):
-        for (conv_name, conv), (norm_name, norm) in itertools.pairwise(list(parent.named_children())):
-            if isinstance(conv, nn.Conv2d) and isinstance(norm, nn.BatchNorm2d):
-                setattr(parent, conv_name, nn.utils.fuse_conv_bn_eval(conv, norm))
-                setattr(parent, norm_name, getattr(norm, "act", nn.Identity()))  # timm's norm holds the activation.
-    return network.requires_grad_(False).to(memory_format=torch.channels_last)
 
 
 class FeatureMaps(nn.Module):

@@ -1,6 +1,7 @@
 """Pieces that more than one model uses."""
 
 import functools
+import itertools
 from collections.abc import Callable
 from typing import Any, ParamSpec, TypeVar
 
@@ -9,8 +10,11 @@ from torch import Tensor, nn
 from torch.nn import functional as F
 from torch.utils._pytree import tree_map_only
 
+from gan.convolution import Conv, UpConv
+
 P = ParamSpec("P")
 R = TypeVar("R")
+Network = TypeVar("Network", bound=nn.Module)
 
 
 def in_float32(loss: Callable[P, R]) -> Callable[P, R]:
@@ -41,7 +45,13 @@ def to_pixels(images: Tensor) -> Tensor:
 def resize(images: Tensor, size: int) -> Tensor:
     if images.shape[-2:] == (size, size):
         return images
-    return F.interpolate(images, (size, size), mode="bilinear", align_corners=False)
+    if not images.requires_grad:
+        return F.interpolate(images, (size, size), mode="bilinear")
+    # As matrix products: interpolation's gradient is summed in an order that changes from run to run.
+    down, across = (
+        F.interpolate(torch.eye(side, device=images.device)[None], size, mode="linear")[0] for side in images.shape[2:]
+    )
+    return (down.T @ images @ across).contiguous(memory_format=torch.channels_last)
 
 
 def pyramid(pixels: Tensor, stages: int) -> list[Tensor]:
@@ -53,7 +63,7 @@ def pyramid(pixels: Tensor, stages: int) -> list[Tensor]:
 
 
 def conv3x3(inputs: int, outputs: int, stride: int = 1) -> nn.Conv2d:
-    return nn.Conv2d(inputs, outputs, 3, stride, padding=1, bias=False)
+    return Conv(inputs, outputs, 3, stride, padding=1, bias=False)
 
 
 def to_image(channels: int) -> nn.Module:
@@ -73,19 +83,11 @@ def with_sentence(features: Tensor, sentence: Tensor) -> Tensor:
     return torch.cat([features.permute(0, 2, 3, 1), tiled], dim=-1).permute(0, 3, 1, 2)
 
 
-class UpConv(nn.Conv2d):
-    """Nearest-neighbour doubling, then a 3×3 convolution.
-
-    Neighbouring taps read the same input pixel, so their sums make a 4×4 transposed convolution that gives the same
-    result with 4/9 of the arithmetic and without the enlarged input.
-    """
-
-    def __init__(self, inputs: int, outputs: int) -> None:
-        super().__init__(inputs, outputs, 3, padding=1, bias=False)
+class ChannelGLU(nn.Module):
+    """`nn.GLU(dim=1)`, whose gradient would leave channels_last and make BatchNorm's ten times slower."""
 
     def forward(self, features: Tensor) -> Tensor:
-        summed = F.avg_pool2d(self.weight.flip(2, 3), 2, stride=1, padding=1, divisor_override=1)
-        return F.conv_transpose2d(features, summed.transpose(0, 1), stride=2, padding=1)
+        return F.glu(features.permute(0, 2, 3, 1)).permute(0, 3, 1, 2)
 
 
 class FirstMap(nn.Module):
@@ -93,6 +95,18 @@ class FirstMap(nn.Module):
 
     def forward(self, flat: Tensor) -> Tensor:
         return flat.unflatten(1, (-1, 4, 4)).contiguous(memory_format=torch.channels_last)
+
+
+def freeze(network: Network) -> Network:
+    """Folds each BatchNorm into the convolution before it: that is faster, and no statistics are left to drift."""
+    network.eval()
+    for parent in list(network.modules()):
+        for (conv_name, conv), (norm_name, norm) in itertools.pairwise(list(parent.named_children())):
+            if isinstance(conv, nn.Conv2d) and isinstance(norm, nn.BatchNorm2d):
+                fused = nn.utils.fuse_conv_bn_eval(conv, norm)
+                setattr(parent, conv_name, fused.fixed() if isinstance(fused, UpConv) else fused)
+                setattr(parent, norm_name, getattr(norm, "act", nn.Identity()))  # timm's norm holds the activation.
+    return network.requires_grad_(False).to(memory_format=torch.channels_last)  # type: ignore[call-overload]
 
 
 def augment(statistics: Tensor, noise: Tensor) -> tuple[Tensor, Tensor, Tensor]:

@@ -15,7 +15,7 @@ from upath import UPath
 from gan import bundle
 from gan.config import GanConfig
 from gan.generator import Generator
-from gan.layers import to_pixels
+from gan.layers import freeze, to_pixels
 from gan.models import ModelConfig
 from gan.text.encoder import Text
 from gan.text.encoders import Encoders
@@ -54,9 +54,9 @@ class Snapshot:
         fields, tensors = bundle.unpack(folder, "snapshot")
         config: GanConfig = pydantic.TypeAdapter(ModelConfig).validate_python(fields["model"])
         encoders = Encoders.restore(fields["text"], tensors)
-        generator = config.build_generator(encoders.text).eval().requires_grad_(False)
+        generator = config.build_generator(encoders.text)
         generator.load_state_dict(bundle.under("generator", tensors))
-        generator.to(device or default_device(), memory_format=torch.channels_last)  # type: ignore[call-overload]
+        freeze(generator).to(device or default_device())
         encoders.text.to(device or default_device())
         return cls(fields["step"], config, encoders, generator)
 

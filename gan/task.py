@@ -3,6 +3,7 @@
 import contextlib
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
+from typing import NamedTuple
 
 import torch
 from torch import Tensor, nn
@@ -13,8 +14,7 @@ from gan.text.encoder import Text, TextEncoder
 from gan.text.encoders import Encoders
 
 
-@dataclass(frozen=True)
-class Batch:
+class Batch(NamedTuple):
     pixels: Tensor  # uint8 [batch, 3, size, size]
     text: Tensor  # What the text encoder's `inputs` made of the captions.
     ids: Tensor  # [batch]; equal for two views of one image
@@ -31,8 +31,7 @@ class Batch:
         return self.groups != self.groups.roll(1)
 
     def split(self, parts: int) -> list["Batch"]:
-        columns = (column.chunk(parts) for column in (self.pixels, self.text, self.ids, self.labels))
-        return [Batch(*part) for part in zip(*columns, strict=True)]
+        return [Batch(*part) for part in zip(*(column.chunk(parts) for column in self), strict=True)]
 
 
 @dataclass(frozen=True)
@@ -50,16 +49,16 @@ class Update:
     loss: Tensor
     terms: dict[str, Tensor]  # Scalars to log.
 
+    def detached(self) -> "Update":
+        return Update(self.network, self.loss.detach(), {name: term.detach() for name, term in self.terms.items()})
+
 
 class Task:
     networks: dict[str, Trainable]  # In the order of their updates.
     frozen: list[nn.Module]
     text_encoder: TextEncoder
-
-    @property
-    def compilable(self) -> list[nn.Module]:
-        """The modules that do the bulk of the work, on inputs whose shapes never change."""
-        return [module for module in self.frozen if module is not self.text_encoder]
+    compilable: tuple[str, ...] = ()  # The methods that do the bulk of the work, on inputs of fixed shapes.
+    spans_ranks = False  # Whether a loss needs the other ranks' samples.
 
     def updates(self, batch: Batch) -> Iterator[Update]:
         """One update a network. The loop does backward and step after each, before it asks for the next."""
@@ -72,6 +71,8 @@ class Task:
 
 class GanTask(Task):
     """Generates once, then updates the discriminators and the generator."""
+
+    compilable = "generate", "discriminator_loss", "generator_loss"
 
     def __init__(self, config: GanConfig, encoders: Encoders, discriminators: nn.ModuleList) -> None:
         self.text_encoder = encoders.text.eval().requires_grad_(False)
@@ -100,18 +101,17 @@ class GanTask(Task):
     def initialise_layer(self, module: nn.Module) -> None:
         raise NotImplementedError
 
-    @property
-    def compilable(self) -> list[nn.Module]:
-        return [*super().compilable, self.generator, *self.discriminators]
-
     def updates(self, batch: Batch) -> Iterator[Update]:
         text = self.text_encoder(batch.text)
         noise = torch.randn(len(batch.ids), self.generator.noise_size, device=batch.ids.device)
-        generated = self.generator(text, noise)
+        generated = self.generate(text, noise)
         yield Update("discriminators", *self.discriminator_loss(batch, text, [x.detach() for x in generated.images]))
         with _without_gradients(self.discriminators):
             update = Update("generator", *self.generator_loss(batch, text, generated))
         yield update
+
+    def generate(self, text: Text, noise: Tensor) -> Generated:
+        return self.generator(text, noise)._replace(attention=[])  # Compiled, unused outputs still get gradients.
 
     def discriminator_loss(self, batch: Batch, text: Text, fakes: list[Tensor]) -> tuple[Tensor, dict[str, Tensor]]:
         raise NotImplementedError

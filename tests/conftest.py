@@ -20,7 +20,9 @@ def pytest_configure(config):
     os.environ["HF_HOME"] = constants.HF_HOME
     os.environ["XDG_CACHE_HOME"] = cache = tempfile.mkdtemp(prefix="t2igan-test-cache-")
     config.add_cleanup(lambda: shutil.rmtree(cache, ignore_errors=True))
-    os.environ.update(AWS_EC2_METADATA_DISABLED="true", GLOO_SOCKET_IFNAME=support.LOOPBACK, CUDA_VISIBLE_DEVICES="")
+    os.environ.update(AWS_EC2_METADATA_DISABLED="true", GLOO_SOCKET_IFNAME=support.LOOPBACK)
+    if config.option.markexpr != "gpu":
+        os.environ["CUDA_VISIBLE_DEVICES"] = ""
     for name in "RAY_ADDRESS", "T2IGAN_TARGETS", "T2IGAN_METRICS_HOST", "T2IGAN_METRICS_PORT", "T2IGAN_TOKEN":
         os.environ.pop(name, None)
 
@@ -58,12 +60,13 @@ def shape_shards(shape_source, tmp_path_factory):
 
 @pytest.fixture(scope="session")
 def ranks():
-    """This process as the only worker."""
+    """This process as the only worker: on the GPU under `-m gpu`, else on the CPU."""
     import torch
 
     from cluster.trainer.ranks import Ranks
 
-    return Ranks.join(torch.device("cpu"), store=torch.distributed.HashStore(), rank=0, world_size=1)
+    device = torch.device("cuda:0" if torch.cuda.is_available() else "cpu")
+    return Ranks.join(device, store=torch.distributed.HashStore(), rank=0, world_size=1)
 
 
 @pytest.fixture(scope="session")

@@ -35,11 +35,14 @@ class Engine:
         self.adam: Any = torch.optim.Adam(self.parameters.values(), trainable.rate(0), trainable.betas, fused=True)
         self.adam.register_step_pre_hook(self._judge_gradients)
         self.deepspeed, *_ = deepspeed.initialize(
-            model=trainable.module, optimizer=self.adam, config=_config(zero_stage if self.sharded else 0, passes)
+            # DeepSpeed hooks its model's forward, and the compiler would start anew at each change of its counters.
+            model=torch.nn.ModuleList([trainable.module]),
+            optimizer=self.adam,
+            config=_config(zero_stage if self.sharded else 0, passes),
         )
         if not self.sharded:
             trainable.module.to(memory_format=torch.channels_last)
-            self.deepspeed.enable_backward_allreduce = ranks.count > 1
+            self.deepspeed.enable_backward_allreduce = False  # `step` does it, outside any CUDA graph.
 
         self.gradient_norm = torch.zeros((), device=ranks.device)
         self.counters = {name: torch.zeros((), device=ranks.device) for name in ("skipped", "streak", "clean")}
@@ -48,10 +51,14 @@ class Engine:
     def set_rate(self, epochs: float) -> None:
         self.adam.param_groups[0]["lr"] = self.trainable.rate(epochs)
 
-    def update(self, loss: Tensor) -> bool:
-        """Backward, and after the last pass a step. Says whether it was the last."""
-        last_pass: bool = self.deepspeed.is_gradient_accumulation_boundary()
+    def backward(self, loss: Tensor) -> None:
         self.deepspeed.backward(loss * self.counters["loss_scale"] if self.scale_loss else loss)
+
+    def step(self) -> bool:
+        """Follows each `backward`, and changes the weights after the last pass. Says whether it was the last."""
+        last_pass: bool = self.deepspeed.is_gradient_accumulation_boundary()
+        if not self.sharded and self.ranks.count > 1:
+            self.deepspeed.allreduce_gradients()
         # On an overflow ZeRO never calls Adam, so the norm stays as it is set here.
         self.gradient_norm = torch.full_like(self.gradient_norm, torch.nan)
         self.deepspeed.step()
@@ -80,7 +87,8 @@ class Engine:
         if self.scale_loss:
             clean = (counters["clean"] + 1) * ~skipped
             change = torch.where(skipped, 0.5, torch.where(clean >= LOSS_SCALE_PATIENCE, 2.0, 1.0))
-            counters["loss_scale"], counters["clean"] = counters["loss_scale"] * change, clean % LOSS_SCALE_PATIENCE
+            counters["clean"] = clean % LOSS_SCALE_PATIENCE
+            counters["loss_scale"].mul_(change)  # In place, where a CUDA graph reads it.
 
     def state(self) -> dict[str, Tensor]:
         """Whole tensors by parameter name, so that it loads at any worker count and ZeRO stage. All ranks call it."""
@@ -101,8 +109,9 @@ class Engine:
 
     def load(self, state: dict[str, Tensor]) -> None:
         # Adam and ZeRO lay out their state in the first step, so take one with zero gradients.
-        while not self.update(torch.stack([parameter.sum() for parameter in self.parameters.values()]).sum() * 0):
-            pass
+        for _ in range(self.deepspeed.gradient_accumulation_steps()):
+            self.backward(torch.stack([parameter.sum() for parameter in self.parameters.values()]).sum() * 0)
+            self.step()
         with torch.no_grad():
             for name, parameter in self.parameters.items():
                 parameter.copy_(state[f"weights.{name}"])
@@ -115,7 +124,8 @@ class Engine:
                         self.adam.state[parameter][moment].copy_(state[f"{moment}.{name}"])
             for own in self.adam.state.values():
                 own["step"].copy_(state["adam_step"])
-        self.counters = {name: value.to(self.ranks.device) for name, value in under("counters", state).items()}
+        for name, value in under("counters", state).items():
+            self.counters[name].copy_(value)
 
 
 def _norm(parameters: list[Any]) -> Tensor:

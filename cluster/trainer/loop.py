@@ -10,6 +10,7 @@ from cluster import machine
 from cluster.batches import model_batch
 from cluster.errors import RunError
 from cluster.run import Run
+from cluster.trainer import compiler
 from cluster.trainer.meter import Meter
 from cluster.trainer.phases import EncoderPhase, GanPhase, Phase, Setting
 from cluster.trainer.pulse import Pulse
@@ -19,7 +20,7 @@ from cluster.trainer.stepper import Stepper, seed_torch
 from gan import bundle
 from shards.stream import stream
 
-MAX_DECODING_THREADS = 4
+MAX_DECODING_THREADS = 6
 
 
 def train(run: Run, ranks: Ranks, must_leave: Callable[[], bool] = lambda: False) -> None:
@@ -43,6 +44,9 @@ class _Loop:
         self.phase, self.pulse, self.setting = phase, pulse, phase.setting
         self.config, self.ranks, self.saver = self.setting.config, self.setting.ranks, self.setting.saver
         self.checkpoints = self.setting.run.checkpoints[phase.name]
+        pixels = phase.steps * phase.batch_size * self.config.model.resolution**2 // self.ranks.count
+        if compiler.is_wanted(self.config.train.compile, self.ranks.device, pixels):
+            compiler.compile_task(phase.task)
         self.stepper = Stepper(phase.task, self.config.train, self.ranks, phase.passes)
         self.step = self.images = 0
         self._resume()

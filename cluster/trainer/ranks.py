@@ -9,6 +9,7 @@ from torch import distributed
 
 from cluster import machine
 from cluster.errors import RunError
+from cluster.trainer import compiler
 
 
 def require_gpu() -> None:
@@ -28,6 +29,7 @@ class Ranks:
         """Without arguments for `init_process_group`, it reads torchrun's variables."""
         os.environ["DS_ACCELERATOR"] = device.type
         os.environ["LOCAL_RANK"] = str(device.index or 0)  # DeepSpeed takes this for the GPU's index.
+        compiler.keep_cache()
         if device.type == "cuda":
             torch.cuda.set_device(device)
             torch.backends.cudnn.benchmark = True

@@ -10,6 +10,7 @@ from torch import Tensor
 from cluster.config import TrainConfig
 from cluster.trainer import precision
 from cluster.trainer.engine import Engine
+from cluster.trainer.graphs import Graphs
 from cluster.trainer.ranks import Ranks
 from gan.bundle import under, with_prefix
 from gan.task import Batch, Task, Update
@@ -28,12 +29,12 @@ class Stepper:
             for name, trainable in task.networks.items()
         }
         self.forward_seconds = 0.0
-        if config.compile:
-            for module in task.compilable:
-                module.compile(dynamic=False)
+        # ZeRO's hooks, a sum over passes and a loss across ranks all need Python in every step.
+        on_its_own = passes == 1 and not config.zero_stage and not (task.spans_ranks and ranks.count > 1)
+        self.graphs = Graphs(self._forward, self.engines) if ranks.device.type == "cuda" and on_its_own else None
 
     def step(self, step: int, batch: Batch, epochs: float = 0.0, timed: bool = False) -> list[dict[str, Tensor]]:
-        """Returns the terms to log, still on the device. Only a `timed` step waits for it."""
+        """Returns the terms to log, still on the device and valid until the next step. Only a `timed` step waits."""
         for engine in self.engines.values():
             engine.set_rate(epochs)
         if timed:
@@ -44,25 +45,29 @@ class Stepper:
             if timed and not logged:
                 self.ranks.wait_for_device()
                 self.forward_seconds = time.perf_counter() - started
-            terms = {f"{update.network}_loss": update.loss, **update.terms}
             engine = self.engines[update.network]
-            if engine.update(update.loss):
-                terms[f"{update.network}_gradient_norm"] = engine.gradient_norm
-            logged.append({name: term.detach() for name, term in terms.items()})
+            if not self.graphs:
+                engine.backward(update.loss)
+            update = update.detached()
+            logged.append({f"{update.network}_loss": update.loss, **update.terms})
+            if engine.step():
+                logged[-1][f"{update.network}_gradient_norm"] = engine.gradient_norm
         return logged
 
     def _updates(self, step: int, batch: Batch) -> Iterator[Update]:
         if self.passes == 1:
-            yield from self._forward(step, 0, batch)
+            forward = self.graphs.recorded_for(batch) if self.graphs else self._forward
+            seed_torch(self.seed, step, self.ranks.rank, 0)  # So a checkpoint needs no random state.
+            yield from forward(batch)
             return
         # A network's passes must all end before the next network's begin. Keeping their graphs until then would save
         # no memory, so each pass is run again for each network, with the same noise.
         for network in self.engines:
             for number, part in enumerate(batch.split(self.passes)):
-                yield next(update for update in self._forward(step, number, part) if update.network == network)
+                seed_torch(self.seed, step, self.ranks.rank, number)
+                yield next(update for update in self._forward(part) if update.network == network)
 
-    def _forward(self, step: int, number: int, batch: Batch) -> Iterator[Update]:
-        seed_torch(self.seed, step, self.ranks.rank, number)  # So a checkpoint needs no random state.
+    def _forward(self, batch: Batch) -> Iterator[Update]:
         updates = self.task.updates(batch)
         for _ in self.engines:
             # Autocast ends before each step. It caches its copies of the weights, which the step makes stale.

@@ -13,11 +13,14 @@ from gan.damsm.networks import ImageEncoder
 from gan.layers import to_unit_range
 from gan.scores.alignment import r_precision
 from gan.task import Batch, Task, Trainable, Update
+from gan.text.encoder import Text
 from gan.text.encoders import Encoders
 from gan.text.lstm import LstmEncoder
 
 
 class DamsmTask(Task):
+    compilable, spans_ranks = ("scores",), True
+
     def __init__(self, config: DamsmConfig, vocabulary: list[str], rate: float) -> None:
         self.text_encoder, self.image_encoder = LstmEncoder(config, vocabulary), ImageEncoder(config)
         self.frozen = [self.image_encoder.backbone]
@@ -33,12 +36,13 @@ class DamsmTask(Task):
 
     def updates(self, batch: Batch) -> Iterator[Update]:
         """Each rank scores its images against the captions of all ranks, so the worker count changes no negative."""
-        image = self.image_encoder(to_unit_range(batch.pixels))
-        sentence, words, word_weights = map(_of_all_ranks, self.text_encoder(batch.text))
-        groups = _of_all_ranks(batch.groups)
-        word_loss = matching_loss(_of_all_ranks(word_scores(image.regions, words, word_weights)), groups)
-        sentence_loss = matching_loss(_of_all_ranks(sentence_scores(image.whole, sentence)), groups)
+        text, groups = Text(*map(_of_all_ranks, self.text_encoder(batch.text))), _of_all_ranks(batch.groups)
+        word_loss, sentence_loss = (matching_loss(_of_all_ranks(s), groups) for s in self.scores(batch.pixels, text))
         yield Update("encoders", word_loss + sentence_loss, {"word": word_loss, "sentence": sentence_loss})
+
+    def scores(self, pixels: Tensor, text: Text) -> tuple[Tensor, Tensor]:
+        image = self.image_encoder(to_unit_range(pixels))
+        return word_scores(image.regions, text.words, text.word_weights), sentence_scores(image.whole, text.sentence)
 
     @torch.no_grad()
     def retrieval(self, batches: Iterable[Batch]) -> float:

@@ -6,6 +6,7 @@ from typing import NamedTuple
 from torch import Tensor, nn
 from torch.nn import functional as F
 
+from gan.convolution import Conv
 from gan.layers import conv3x3, norm_leaky, with_sentence
 from gan.msgan.config import MsganConfig
 
@@ -27,12 +28,12 @@ class Discriminator(nn.Module):
         top = 8 * width
         # Below 64 px the trunk starts wider, so that it always reaches `top`; above 256 px it stops widening.
         widths = [min(width << level, 4 * top) for level in range(max(halvings, 4))][-halvings:]
-        layers = [nn.Conv2d(3, widths[0], 4, 2, 1, bias=False), nn.LeakyReLU(0.2, inplace=True)]
-        layers += [norm_leaky(nn.Conv2d(a, b, 4, 2, 1, bias=False)) for a, b in pairwise(widths)]
+        layers = [Conv(3, widths[0], 4, 2, 1, bias=False), nn.LeakyReLU(0.2, inplace=True)]
+        layers += [norm_leaky(Conv(a, b, 4, 2, 1, bias=False)) for a, b in pairwise(widths)]
         layers += [norm_leaky(conv3x3(wide, wide // 2)) for wide in (4 * top, 2 * top) if wide <= widths[-1]]
         self.trunk = nn.Sequential(*layers)
-        self.realness = nn.Conv2d(top, 1, 4)
-        self.match = nn.Sequential(norm_leaky(conv3x3(top + text_size, top)), nn.Conv2d(top, 1, 4))
+        self.realness = Conv(top, 1, 4)
+        self.match = nn.Sequential(norm_leaky(conv3x3(top + text_size, top)), Conv(top, 1, 4))
         self.embeddings = None
         if config.similarity_weight:
             self.embeddings = nn.ModuleList(

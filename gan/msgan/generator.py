@@ -4,14 +4,15 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional as F
 
+from gan.convolution import UpConv
 from gan.generator import Generated, Generator
-from gan.layers import FirstMap, UpConv, augment, conv3x3, start_with_text, to_image
+from gan.layers import ChannelGLU, FirstMap, augment, conv3x3, start_with_text, to_image
 from gan.msgan.config import MsganConfig
 from gan.text.encoder import Text
 
 
 def up_block(inputs: int, outputs: int) -> nn.Module:
-    return nn.Sequential(UpConv(inputs, 2 * outputs), nn.BatchNorm2d(2 * outputs), nn.GLU(dim=1))
+    return nn.Sequential(UpConv(inputs, 2 * outputs), nn.BatchNorm2d(2 * outputs), ChannelGLU())
 
 
 def as_rows(features: Tensor) -> Tensor:
@@ -66,7 +67,7 @@ class ResidualBlock(nn.Module):
         self.modulation = (
             Modulation(channels, 2 * channels, text_size, config.noise_size) if config.modulation else None
         )
-        self.narrow = nn.Sequential(nn.GLU(dim=1), conv3x3(channels, channels), nn.BatchNorm2d(channels))
+        self.narrow = nn.Sequential(ChannelGLU(), conv3x3(channels, channels), nn.BatchNorm2d(channels))
 
     def forward(self, features: Tensor, text: Text, noise: Tensor) -> Tensor:
         hidden = self.norm(self.widen(features))

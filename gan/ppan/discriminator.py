@@ -5,6 +5,7 @@ from typing import NamedTuple
 
 from torch import Tensor, nn
 
+from gan.convolution import Conv
 from gan.layers import conv3x3, norm_leaky, with_sentence
 from gan.ppan.config import PpanConfig
 
@@ -25,15 +26,15 @@ class Discriminator(nn.Module):
             nn.LeakyReLU(0.2, inplace=True),
             *(norm_leaky(conv3x3(*pair, stride=2)) for pair in pairwise(widths)),
         )
-        self.shrink = norm_leaky(nn.Conv2d(top, top, 5, bias=False))
-        self.local = nn.Conv2d(top, 1, 4)
+        self.shrink = norm_leaky(Conv(top, top, 5, bias=False))
+        self.local = Conv(top, 1, 4)
         self.text = nn.Sequential(nn.Linear(text_size, config.condition_size), nn.LeakyReLU(0.2))
-        self.fuse = norm_leaky(nn.Conv2d(top + config.condition_size, top, 1, bias=False))
-        self.pair = nn.Conv2d(top, 1, 4)
+        self.fuse = norm_leaky(Conv(top + config.condition_size, top, 1, bias=False))
+        self.pair = Conv(top, 1, 4)
         self.classify = None
         if self.finest and config.class_head and classes:
             self.classify = nn.Sequential(
-                nn.Conv2d(top, top, 4), nn.LeakyReLU(0.2), nn.Flatten(), nn.Linear(top, classes)
+                Conv(top, top, 4), nn.LeakyReLU(0.2), nn.Flatten(), nn.Linear(top, classes)
             )
 
     def forward(self, images: Tensor) -> tuple[Tensor, Tensor]:

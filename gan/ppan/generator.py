@@ -6,8 +6,9 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional as F
 
+from gan.convolution import UpConv
 from gan.generator import Generated, Generator
-from gan.layers import FirstMap, UpConv, augment, conv3x3, start_with_text, to_image
+from gan.layers import FirstMap, augment, conv3x3, start_with_text, to_image
 from gan.ppan.config import PpanConfig
 from gan.text.encoder import Text
 

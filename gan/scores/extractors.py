@@ -9,9 +9,9 @@ from torch import Tensor, nn
 from torch.nn import functional as F
 
 from gan import weights
-from gan.backbones import freeze, pretrained
+from gan.backbones import pretrained
 from gan.errors import ModelError
-from gan.layers import resize
+from gan.layers import freeze, resize
 from gan.scores.extractor_files import ExtractorName
 from gan.torch_files import load_state
 

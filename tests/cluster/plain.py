@@ -16,25 +16,28 @@ from gan.task import Batch
 MEAN_TOLERANCE = 5e-7
 
 
-def damsm_task():
+def damsm_task(device="cpu"):
     torch.manual_seed(0)
     config = DamsmConfig(max_words=5, embedding_size=8, size=12, backbone="resnet18", backbone_resolution=32)
     task = DamsmTask(config, list("_abcdef"), 2e-4)
     task.text_encoder.dropout.p = 0
+    task.to(device)
     return task
 
 
-def gan_task():
+def gan_task(device="cpu"):
     config = MsganConfig(resolution=32, stages=2, generator_width=4, discriminator_width=2, blocks=1, damsm_weight=0)
     task = config.build_task(damsm_task().encoders(), 0)
     task.initialise()
+    task.to(device)
     return task
 
 
-def batch(step, rank):
+def batch(step, rank, device="cpu"):
     random = torch.Generator().manual_seed(100 * step + rank)
     pixels = torch.randint(256, (8, 32, 32, 3), dtype=torch.uint8, generator=random).permute(0, 3, 1, 2)
-    return Batch(pixels, torch.randint(1, 7, (8, 5), generator=random), torch.arange(8), torch.full((8,), -1))
+    columns = pixels, torch.randint(1, 7, (8, 5), generator=random), torch.arange(8), torch.full((8,), -1)
+    return Batch(*(column.to(device) for column in columns))
 
 
 def weights(task):
@@ -54,7 +57,8 @@ def train(task, steps, ranks=(0,), passes=1):
         name: torch.optim.Adam(t.module.parameters(), t.rate(0), t.betas) for name, t in task.networks.items()
     }
     for step in range(1, steps + 1):
-        parts = [(rank, number, part) for rank in ranks for number, part in enumerate(batch(step, rank).split(passes))]
+        split = {rank: batch(step, rank, weights(task).device).split(passes) for rank in ranks}
+        parts = [(rank, number, part) for rank in ranks for number, part in enumerate(split[rank])]
         running = [task.updates(part) for _, _, part in parts]
         for name, trainable in task.networks.items():
             optimizers[name].zero_grad()
@@ -69,7 +73,7 @@ def train(task, steps, ranks=(0,), passes=1):
 
 def step_through(stepper, steps, rank=0):
     for step in steps:
-        stepper.step(step, batch(step, rank))
+        stepper.step(step, batch(step, rank, stepper.ranks.device))
     return weights(stepper.task)
 
 

@@ -5,7 +5,7 @@ import torch
 from torch.overrides import TorchFunctionMode
 
 from cluster.config import TrainConfig
-from cluster.trainer import precision
+from cluster.trainer import compiler, precision
 from cluster.trainer.meter import Meter
 from gan.ppan.config import PpanConfig
 from tests import support
@@ -171,7 +171,19 @@ def test_an_ordinary_step_reads_nothing_back_from_the_device(stepper, ranks, mak
 
 
 @pytest.mark.slow
-def test_compiled_training_equals_eager(stepper):
+def test_compiled_training_equals_eager_and_compiles_once(stepper):
     support.program("g++")
-    got = plain.step_through(stepper(plain.gan_task(), compile=True), range(1, 4))
+    compiler.compile_task(task := plain.gan_task())
+    plain.step_through(running := stepper(task), [1])
+    with torch.compiler.set_stance("fail_on_recompile"):
+        got = plain.step_through(running, [2, 3])
     plain.assert_same(got, plain.train(plain.gan_task(), 3))
+
+
+def test_auto_compiles_long_runs_if_it_can(monkeypatch):
+    support.program("g++")
+    gpu, long = torch.device("cuda"), 310_000 * 20 * 256**2
+    assert compiler.is_wanted("auto", gpu, long) and compiler.is_wanted(True, gpu, 1)
+    assert not compiler.is_wanted("auto", gpu, 100 * 20 * 256**2) and not compiler.is_wanted(False, gpu, long)
+    monkeypatch.setenv("CXX", "no-such-compiler")
+    assert not compiler.is_wanted("auto", gpu, long)

@@ -2,14 +2,12 @@ import copy
 
 import pytest
 import torch
-from hypothesis import given
-from hypothesis import strategies as st
 from torch.nn import functional as F
 
 from gan import weights
 from gan.average import AverageGenerator
-from gan.backbones import freeze, pretrained
-from gan.layers import UpConv
+from gan.backbones import pretrained
+from gan.layers import freeze
 from gan.msgan.config import MsganConfig
 from gan.msgan.discriminator import Discriminator
 from gan.msgan.generator import Modulation
@@ -43,15 +41,6 @@ def test_ppan_has_the_published_shapes():
     assert [(features.shape[1:], local.shape[1]) for features, local in outputs] == [
         ((512, 4, 4), n) for n in (1, 1, 25)
     ]
-
-
-@given(st.integers(1, 5), st.integers(1, 5), st.integers(1, 6), st.integers(1, 6))
-def test_the_fast_up_convolution_equals_the_plain_one(inputs, outputs, height, width):
-    torch.manual_seed(0)
-    layer, x = UpConv(inputs, outputs).double(), torch.randn(2, inputs, height, width).double().requires_grad_()
-    fast, plain = layer(x), F.conv2d(F.interpolate(x, scale_factor=2), layer.weight, padding=1)
-    torch.testing.assert_close(fast, plain)
-    torch.testing.assert_close(*(torch.autograd.grad(y.sin().sum(), [x, layer.weight]) for y in (fast, plain)))
 
 
 def test_the_modulation_equals_its_plain_formula():

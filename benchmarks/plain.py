@@ -1,0 +1,60 @@
+"""Our own models with every optimisation off: float32, eager, NCHW, and each layer as its paper writes it."""
+
+import contextlib
+from collections.abc import Callable, Iterator
+from unittest import mock
+
+import torch
+from torch import Tensor, nn
+from torch.nn import functional as F
+
+from gan import layers
+from gan.convolution import Conv, UpConv
+from gan.msgan import generator
+from gan.task import Batch, Task
+
+
+def _up_convolution(layer: UpConv, features: Tensor) -> Tensor:
+    return nn.Conv2d.forward(layer, F.interpolate(features, scale_factor=2))
+
+
+def _in_nchw(function: Callable[..., Tensor]) -> Callable[..., Tensor]:
+    return lambda *arguments: function(*arguments).contiguous()
+
+
+@contextlib.contextmanager
+def plain_models() -> Iterator[None]:
+    """Build and run them inside this."""
+    replacements = {
+        "gan.backbones.freeze": lambda network: network.eval().requires_grad_(False),
+        "gan.backbones.resize": lambda images, size: F.interpolate(images, (size, size), mode="bilinear"),
+        "gan.snapshot.freeze": lambda network: network.eval().requires_grad_(False),
+        "gan.layers.ChannelGLU.forward": lambda _, features: F.glu(features, dim=1),
+        "gan.layers.FirstMap.forward": lambda _, flat: flat.unflatten(1, (-1, 4, 4)),
+        "gan.msgan.generator.as_map": _in_nchw(generator.as_map),
+        "gan.msgan.discriminator.with_sentence": _in_nchw(layers.with_sentence),
+        "gan.ppan.discriminator.with_sentence": _in_nchw(layers.with_sentence),
+        "gan.task._without_gradients": contextlib.nullcontext,
+    }
+    with contextlib.ExitStack() as patches:
+        patches.enter_context(mock.patch.object(Conv, "forward", nn.Conv2d.forward))
+        patches.enter_context(mock.patch.object(UpConv, "forward", _up_convolution))
+        for name, replacement in replacements.items():
+            patches.enter_context(mock.patch(name, replacement))
+        yield
+
+
+def bare_step(task: Task, batch: Batch, dtype: torch.dtype = torch.float32, **adam: bool) -> Callable[[], None]:
+    """Forward, backward and Adam on one batch, and nothing else."""
+    optimizers = [torch.optim.Adam(t.module.parameters(), t.rate(0), t.betas, **adam) for t in task.networks.values()]
+
+    def step() -> None:
+        updates = task.updates(batch)
+        for optimizer in optimizers:
+            with torch.autocast(batch.pixels.device.type, dtype, enabled=dtype != torch.float32):
+                loss = next(updates).loss
+            optimizer.zero_grad()
+            loss.backward()
+            optimizer.step()
+
+    return step

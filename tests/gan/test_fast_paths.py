@@ -1,0 +1,90 @@
+"""Each fast way to compute against the plain formula, in outputs and in gradients."""
+
+import copy
+from unittest import mock
+
+import pytest
+import torch
+from hypothesis import given
+from hypothesis import strategies as st
+from torch.nn import functional as F
+
+from benchmarks.plain import plain_models
+from gan import convolution, winograd
+from gan.convolution import Conv, UpConv
+from gan.layers import freeze, resize
+from gan.msgan.config import MsganConfig
+from gan.ppan.config import PpanConfig
+
+SMALL = {"resolution": 32, "stages": 2, "generator_width": 4, "discriminator_width": 2}
+CONFIGS = pytest.mark.parametrize("config", [MsganConfig(**SMALL), PpanConfig(**SMALL)], ids=lambda config: config.name)
+few = st.integers(1, 5)
+
+
+def tiling(on):
+    return mock.patch.multiple(convolution, TILING_PAYS=on, MIN_CHANNEL_PAIRS=0, MIN_CHANNEL_PAIRS_ON_SMALL_MAPS=0)
+
+
+def assert_near(fast, plain, tolerance=1e-4):
+    for one, other in zip(fast, plain, strict=True):
+        assert one.shape == other.shape and (one - other).norm() <= tolerance * (other.norm() + 0.1)
+
+
+def assert_same_function(fast, plain, inputs):
+    assert_near([fast], [plain])
+    direction = torch.randn(plain.shape)
+    assert_near(*(torch.autograd.grad(output, inputs, direction) for output in (fast, plain)))
+
+
+@given(few, few, few, st.integers(1, 11), st.integers(1, 11), st.sampled_from([1, 2, "up"]), st.sampled_from([1, 999]),
+       st.sampled_from([1, 2**20]), st.sampled_from(["input", "weight", "both"]), st.booleans())  # fmt: skip
+def test_convolutions(images, inputs, outputs, height, width, stride, min_tiles, chunk, wanted, tiled):
+    torch.manual_seed(0)
+    layer = UpConv(inputs, outputs) if stride == "up" else Conv(inputs, outputs, stride + 2, stride, 1)
+    x = torch.randn(images, inputs, height + 1, width + 1).requires_grad_(wanted != "weight")
+    layer.weight.requires_grad_(wanted != "input")
+    enlarged = F.interpolate(x, scale_factor=2) if stride == "up" else x
+    with tiling(tiled or stride != "up"), mock.patch.multiple(winograd, MIN_TILES=min_tiles, CHUNK_VALUES=chunk):
+        plain = F.conv2d(enlarged, layer.weight, layer.bias, layer.stride, 1)
+        assert_same_function(layer(x), plain, [tensor for tensor in (x, layer.weight) if tensor.requires_grad])
+
+
+@given(few, few, few)
+def test_a_convolution_with_one_position(inputs, outputs, side):
+    layer, x = Conv(inputs, outputs, side), torch.randn(2, inputs, side, side).requires_grad_()
+    assert_same_function(layer(x), F.conv2d(x, layer.weight, layer.bias), [x, *layer.parameters()])
+
+
+@given(st.integers(1, 20), st.integers(1, 20), st.integers(1, 30))
+def test_resizing(height, width, size):
+    x = torch.randn(2, 3, height, width).requires_grad_()
+    assert_same_function(resize(x, size), F.interpolate(x, (size, size), mode="bilinear"), [x])
+
+
+@CONFIGS
+def test_a_whole_step(config, encoders, batch):
+    def losses_and_gradients():
+        torch.manual_seed(0)
+        task = config.build_task(encoders, 3)
+        torch.manual_seed(1)
+        for update in task.updates(batch):
+            gradients = torch.autograd.grad(update.loss, list(task.networks[update.network].module.parameters()))
+            yield from (update.loss, torch.cat([gradient.flatten() for gradient in gradients]))
+
+    with tiling(True), mock.patch.object(winograd, "MIN_TILES", 8):
+        fast = list(losses_and_gradients())
+    with plain_models():
+        assert_near(fast, list(losses_and_gradients()), 2e-3)  # Rounding flips a few ReLUs.
+
+
+@CONFIGS
+def test_a_frozen_generator(config, encoders, batch):
+    torch.manual_seed(0)
+    generator, text = config.build_generator(encoders.text), encoders.text(batch.text)
+    noise = torch.randn(4, generator.noise_size)
+    generator(text, noise)  # Moves BatchNorm's statistics.
+    frozen = freeze(copy.deepcopy(generator))
+    assert not any(isinstance(module, torch.nn.BatchNorm2d | UpConv) for module in frozen.modules())
+    fast = frozen(text, noise).images
+    with plain_models():
+        assert_near(fast, generator.eval()(text, noise).images)
