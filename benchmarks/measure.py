@@ -1,5 +1,6 @@
 """Ways to time contenders side by side."""
 
+import ctypes
 import multiprocessing
 import os
 import resource
@@ -72,10 +73,7 @@ class Clock:
         _wait_for_device()
         rate = self.images / (time.perf_counter() - self.started)
         peak = torch.cuda.max_memory_reserved() if ON_GPU else 1024 * resource.getrusage(resource.RUSAGE_SELF).ru_maxrss
-        if ON_GPU:  # The others need the memory, and the steps that take it back are not timed.
-            torch.cuda.empty_cache()
-            torch.cuda.reset_peak_memory_stats()
-            self.untimed = 3
+        self.untimed = _lend_memory()
         self.referee.send(Result(rate, peak / 1e9, time.time() - psutil.Process().create_time()))
         self.referee.recv()
         self._start()
@@ -83,6 +81,17 @@ class Clock:
     def _start(self) -> None:
         _wait_for_device()
         self.images, self.started = 0, time.perf_counter()
+
+
+def _lend_memory() -> int:
+    """The others need it. Returns the steps that it takes to get it back."""
+    if ON_GPU:
+        torch.cuda.empty_cache()
+        torch.cuda.reset_peak_memory_stats()
+        return 3
+    held = psutil.Process().memory_info().rss
+    ctypes.CDLL(None).malloc_trim(0)
+    return int(psutil.Process().memory_info().rss < held / 2)
 
 
 def _wait_for_device() -> None:

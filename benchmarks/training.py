@@ -114,7 +114,8 @@ def bare_loop(case: Case, clock: Clock) -> None:
     task, batch = case.task_and_batch()
     for trainable in task.networks.values():
         trainable.module.to(memory_format=torch.channels_last)
-    compiler.compile_task(task)
+    if ON_GPU:
+        compiler.compile_task(task)
     step = bare_step(task, batch, precision.compute_type("auto", DEVICE), fused=True, capturable=ON_GPU)
     if ON_GPU:
         with torch.cuda.stream(stream := torch.cuda.Stream()):
@@ -132,7 +133,7 @@ def against_plain(cases: list[Case], rounds: int, baselines: dict[str, Any] | No
     baselines = baselines or {"plain": plain_loop}
     loops = {"t2igan": our_loop} | baselines
     contenders = {(case, name): functools.partial(loop, case) for case in cases for name, loop in loops.items()}
-    results = take_turns(contenders, rounds, in_line=lambda key: key[1] != "t2igan")
+    results = take_turns(contenders, rounds, in_line=lambda key: key[1] != "t2igan" or not ON_GPU)
     for case in cases:
         ours = results[case, "t2igan"]
         for name in baselines:
@@ -155,7 +156,7 @@ def overhead(case: Case) -> Iterator[Row]:
     """A short run with one checkpoint, whose cost is spread over the steps between two by default."""
     period, window, lines = (5000, 100, 16) if ON_GPU else (0, 1, 7)
     bare = take_turns({"bare": functools.partial(bare_loop, case)}, 3, lambda _: False)["bare"].rate
-    settings = f"train.steps={lines * window}", f"train.log_every={window}", "train.compile=true"
+    settings = f"train.steps={lines * window}", f"train.log_every={window}", f"train.compile={str(ON_GPU).lower()}"
     speeds = _command_speeds(case, *settings, "checkpoint.every=0", f"checkpoint.keep_every={(lines // 2 + 1) * window}")
     seconds = [case.batch_size / speed for speed in speeds[1:]]
     usual = statistics.median(seconds)

@@ -62,7 +62,7 @@ class TrainConfig(Settings):
     zero_stage: int = pydantic.Field(0, ge=0, le=2)
     """DeepSpeed ZeRO: 1 shards Adam's state, 2 the gradients too. Both wait for the device in every step."""
     compile: bool | Literal["auto"] = "auto"
-    """Use `torch.compile`. `auto` does if there is a C++ compiler and the run is long enough to repay it."""
+    """Use `torch.compile`. `auto` does on a GPU, given a C++ compiler and a run long enough to repay it."""
     seed: NonNegativeInt = 0
     """Decides the first weights, the order of the data and all noise."""
     log_every: PositiveInt = 100

@@ -19,6 +19,7 @@ from cluster import admission
 from cluster.run import Run
 from gan import bundle
 from shards.dataset import Dataset
+from t2igan import load, shapes
 from t2igan.settings import load_config
 
 REPOSITORY = Path(__file__).parent.parent
@@ -76,6 +77,12 @@ def train_here(ranks, out, shards, *assignments, preset="demo", origin=None, mus
         admission.set_aside_damaged_checkpoints(run, print)
         train(run, ranks, must_leave)
     return run
+
+
+def share_with_right_colours(run):
+    """Of one image of each scene, from a run on the drawn shapes."""
+    images = load(run.root).generate([scene.caption for scene in shapes.SCENES])
+    return sum(map(shapes.has_right_colours, images, shapes.SCENES)) / len(images)
 
 
 def final_state(run):

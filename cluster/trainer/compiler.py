@@ -9,13 +9,17 @@ from cluster import machine
 from gan.task import Task
 from shards import storage
 
-# The pixels that a worker trains on in the time that repays a first compilation (docs/performance.md).
-REPAYING_PIXELS = {"cpu": 2e8, "cuda": 5e9}
+REPAYING_PIXELS = 5e9  # About what a GPU trains on in the time that repays a first compilation.
 
 
 def is_wanted(setting: bool | Literal["auto"], device: torch.device, pixels: int) -> bool:
-    """It looks at the whole run, not at what is left, so that a resumed run rounds as it did before."""
-    return pixels >= REPAYING_PIXELS[device.type] and machine.has_compiler() if setting == "auto" else setting
+    """`pixels` are a worker's in the whole run, not in what is left, so that a resumed run rounds as it did before.
+
+    On a CPU the compiled step measured slower than the eager one.
+    """
+    if setting != "auto":
+        return setting
+    return device.type == "cuda" and pixels >= REPAYING_PIXELS and machine.has_compiler()
 
 
 def compile_task(task: Task) -> None:

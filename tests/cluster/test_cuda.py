@@ -1,13 +1,17 @@
 """What only a GPU can show. None of it needs Ray."""
 
 import itertools
+import os
 
 import pytest
 import torch
 
 from cluster.config import TrainConfig
 from cluster.trainer import compiler
+from cluster.trainer.ranks import Ranks
+from gan.damsm.task import DamsmTask
 from gan.snapshot import Snapshot
+from t2igan.settings import load_config, preset_names
 from tests import support
 from tests.cluster import plain
 
@@ -80,3 +84,40 @@ def test_a_resumed_run_equals_an_unbroken_one(stepper, ranks, shape_shards, tmp_
     on_gpu, on_cpu = (Snapshot.load(whole.best_snapshot(), torch.device(name)) for name in ("cuda", "cpu"))
     images = [snapshot.generate(["a red circle"], [0])[32].int() for snapshot in (on_gpu, on_cpu)]
     assert (images[0] - images[1]).abs().max() <= 1
+
+
+def on_a_shared_gpu(rank, folder):
+    """NCCL refuses two ranks on one GPU, so these talk through gloo."""
+    os.environ.update(RANK=str(rank), WORLD_SIZE="2", LOCAL_RANK="0")
+    torch.distributed.init_process_group("gloo", f"file://{folder}/store", rank=rank, world_size=2)
+    from cluster.trainer.stepper import Stepper
+
+    torch.backends.cudnn.allow_tf32 = False
+    running = Stepper(plain.gan_task("cuda"), TrainConfig(precision="fp32"), Ranks(rank, 2, torch.device("cuda"), None))
+    got = plain.step_through(running, range(1, 4), rank)
+    torch.save((got, plain.train(plain.gan_task("cuda"), 3, ranks=[0, 1])), folder / f"{rank}.pt")
+
+
+def test_two_ranks_average_their_replayed_gradients(stepper, tmp_path):
+    torch.multiprocessing.spawn(on_a_shared_gpu, (tmp_path,), nprocs=2)
+    (first, expected), (second, _) = (torch.load(tmp_path / f"{rank}.pt") for rank in range(2))
+    assert first.equal(second)
+    plain.assert_same(first, expected)
+
+
+@pytest.mark.parametrize("precision", ["bf16", "fp32"])
+def test_the_demo_learns_its_captions_in_either_precision(stepper, ranks, shape_shards, tmp_path, precision):
+    run = support.train_here(ranks, tmp_path, shape_shards, f"train.precision={precision}", base=["eval.every=0"])
+    assert support.share_with_right_colours(run) > 0.9
+
+
+@pytest.mark.parametrize("preset", [name for name in preset_names() if load_config(name).model.resolution == 256])
+def test_a_full_size_preset_takes_finite_steps_that_reach_every_parameter(stepper, preset):
+    config, torch.backends.cudnn.deterministic = load_config(preset), False
+    task = config.model.build_task(DamsmTask(config.encoder.damsm, list("_abcdef"), 1.0).encoders(), 3)
+    task.to("cuda")
+    running, batch = stepper(task, precision="auto"), plain.batch(1, 0, "cuda")
+    batch = batch._replace(pixels=torch.nn.functional.interpolate(batch.pixels, 256), labels=batch.ids % 3)
+    assert all(term.isfinite() for step in range(3) for terms in running.step(step, batch) for term in terms.values())
+    for engine in running.engines.values():
+        assert [name for name, p in engine.parameters.items() if not engine.adam.state[p]["exp_avg"].any()] == []

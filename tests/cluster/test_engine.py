@@ -185,5 +185,6 @@ def test_auto_compiles_long_runs_if_it_can(monkeypatch):
     gpu, long = torch.device("cuda"), 310_000 * 20 * 256**2
     assert compiler.is_wanted("auto", gpu, long) and compiler.is_wanted(True, gpu, 1)
     assert not compiler.is_wanted("auto", gpu, 100 * 20 * 256**2) and not compiler.is_wanted(False, gpu, long)
+    assert not compiler.is_wanted("auto", torch.device("cpu"), long)
     monkeypatch.setenv("CXX", "no-such-compiler")
     assert not compiler.is_wanted("auto", gpu, long)
