@@ -4,6 +4,8 @@ from typing import TYPE_CHECKING, Self
 
 import pydantic
 
+from gan.errors import ModelError
+
 if TYPE_CHECKING:
     from gan.generator import Generator
     from gan.task import GanTask
@@ -48,6 +50,11 @@ class GanConfig(Settings):
     def sizes(self) -> list[int]:
         """Coarsest first."""
         return [self.resolution >> halvings for halvings in reversed(range(self.stages))]
+
+    def size_or_finest(self, size: int | None) -> int:
+        if size is not None and size not in self.sizes:
+            raise ModelError(f"This model makes images of {', '.join(map(str, self.sizes))} px, not {size}.")
+        return size or self.resolution
 
     @property
     def needs_words(self) -> bool:

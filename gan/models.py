@@ -1,10 +1,15 @@
 """The list of models. A new one adds its config here."""
 
-from typing import Annotated
+from typing import Annotated, Any
 
 import pydantic
 
+from gan.config import GanConfig
 from gan.msgan.config import MsganConfig
 from gan.ppan.config import PpanConfig
 
 ModelConfig = Annotated[MsganConfig | PpanConfig, pydantic.Field(discriminator="name")]
+
+
+def read_model(fields: dict[str, Any]) -> GanConfig:
+    return pydantic.TypeAdapter(ModelConfig).validate_python(fields)

@@ -7,7 +7,6 @@ from pathlib import Path
 from typing import Any, NamedTuple, Self
 
 import numpy as np
-import pydantic
 import torch
 from torch import Tensor
 from upath import UPath
@@ -16,7 +15,7 @@ from gan import bundle
 from gan.config import GanConfig
 from gan.generator import Generator
 from gan.layers import freeze, to_pixels
-from gan.models import ModelConfig
+from gan.models import read_model
 from gan.text.encoder import Text
 from gan.text.encoders import Encoders
 
@@ -52,7 +51,7 @@ class Snapshot:
     @classmethod
     def load(cls, folder: Path | UPath, device: torch.device | None = None) -> Self:
         fields, tensors = bundle.unpack(folder, "snapshot")
-        config: GanConfig = pydantic.TypeAdapter(ModelConfig).validate_python(fields["model"])
+        config = read_model(fields["model"])
         encoders = Encoders.restore(fields["text"], tensors)
         generator = config.build_generator(encoders.text)
         generator.load_state_dict(bundle.under("generator", tensors))

@@ -10,6 +10,7 @@ from torch import Tensor, nn
 
 from gan.config import GanConfig
 from gan.generator import Generated
+from gan.scores.alignment import groups_of
 from gan.text.encoder import Text, TextEncoder
 from gan.text.encoders import Encoders
 
@@ -22,8 +23,7 @@ class Batch(NamedTuple):
 
     @property
     def groups(self) -> Tensor:
-        """Equal for samples of one class or one image: their captions are no mismatch for each other."""
-        return torch.where(self.labels >= 0, self.labels, -1 - self.ids)
+        return groups_of(self.ids, self.labels)
 
     @property
     def mismatched(self) -> Tensor:

@@ -51,7 +51,7 @@ def source_checksum(plan: ShardPlan) -> str:
 
 
 def write_shard(root: UPath, plan: ShardPlan) -> None:
-    source_sha256 = source_checksum(plan)
+    source_sha256 = source_checksum(plan)  # A pass of its own, so that no more than one source image is in memory.
     if _receipt_path(root, plan).exists():
         if read_receipt(root, plan).source_sha256 == source_sha256 and (root / plan.name).exists():
             return

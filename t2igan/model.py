@@ -43,8 +43,7 @@ class Model:
         vectors: np.ndarray | None = None,
     ) -> list[Image.Image]:
         """`count` images of each caption in turn, with the seeds `seed`, `seed + 1` and so on."""
-        if size is not None and size not in self.sizes:
-            raise ModelError(f"This model makes images of {', '.join(map(str, self.sizes))} px, not {size}.")
+        size = self._snapshot.config.size_or_finest(size)
         by_size = self.generate_all_sizes(
             captions,
             seed=seed,
@@ -53,7 +52,7 @@ class Model:
             condition_samples=condition_samples,
             vectors=vectors,
         )
-        return by_size[size or self.sizes[-1]]
+        return by_size[size]
 
     def generate_all_sizes(
         self,

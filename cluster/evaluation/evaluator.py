@@ -14,16 +14,16 @@ from upath import UPath
 
 from cluster.config import Measure
 from cluster.errors import RunError
-from cluster.evaluation.request import Chunk, Extractor, Network, Pairs
+from cluster.evaluation.request import Chunk, Extractor, Features, Network, Pairs
 from cluster.journal import Line
 from gan import bundle, weights
+from gan.models import read_model
 from gan.scores import alignment, distances
 from gan.scores.extractor_files import file_checksum
 from shards import storage
 from shards.dataset import Dataset
 from shards.sources.folder import Folder
 
-Features = dict[str, np.ndarray]
 Extract = Callable[[list[Chunk]], Iterable[Features]]  # In the chunks' order.
 
 CHUNK_IMAGES = 32
@@ -52,7 +52,7 @@ class Evaluator:
         statistics: Path | None = None,
     ) -> Line:
         fields = bundle.read_fields(snapshot, "snapshot")
-        resolution = _checked_resolution(fields["model"], resolution)
+        resolution = read_model(fields["model"]).size_or_finest(resolution)
         check_measures(measures, dataset, statistics)
         dataset.require_resolution(resolution)
         matcher = "damsm" if fields["text"]["kind"] == "damsm" else "clip"
@@ -196,15 +196,8 @@ def check_measures(measures: Collection[Measure], dataset: Dataset | None, stati
         raise RunError(f"class_is needs class labels, and {dataset.root} has none.")
 
 
-def _checked_resolution(model: dict[str, Any], resolution: int | None) -> int:
-    sizes = [model["resolution"] >> halvings for halvings in range(model["stages"])]
-    if resolution is not None and resolution not in sizes:
-        raise RunError(f"This model makes images of {', '.join(map(str, sizes))} px, not {resolution}.")
-    return resolution or sizes[0]
-
-
 def _groups(features: Features) -> np.ndarray:
-    return np.where(features["labels"] >= 0, features["labels"], -1 - features["ids"])
+    return alignment.groups_of(features["ids"], features["labels"])
 
 
 def _image_files(folder: Path) -> tuple[str, ...]:

@@ -13,7 +13,7 @@ from torch import Tensor, nn
 
 from cluster import machine
 from cluster.batches import pixels_on
-from cluster.evaluation.request import Chunk, Extractor, Pairs
+from cluster.evaluation.request import Chunk, Extractor, Features, Pairs
 from gan.layers import to_unit_range
 from gan.scores.extractors import ClipImageEncoder, build_extractor
 from gan.snapshot import Snapshot, default_device
@@ -22,7 +22,6 @@ from shards.dataset import Dataset
 from shards.errors import DataError
 from shards.stream import fixed_batch
 
-Features = dict[str, np.ndarray]
 MAX_BATCH_PIXELS = 2**24
 
 

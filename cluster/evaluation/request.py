@@ -4,10 +4,13 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Literal
 
+import numpy as np
+
 from cluster.config import EvalConfig
 from gan import weights
 from gan.scores.extractor_files import ExtractorName, extractor_file, file_checksum
 
+Features = dict[str, np.ndarray]
 Network = Literal["inception", "clip_image", "clip_text", "damsm"]
 
 

@@ -56,7 +56,7 @@ def train(
     run: Run, config: RunConfig, dataset: Dataset, origin: UPath | None, address: str | None, display: Display
 ) -> None:
     if address:
-        require_listener(address)
+        require_listener(address)  # Before the run directory is made.
     elif config.train.device == "gpu":
         from cluster.trainer.ranks import require_gpu
 

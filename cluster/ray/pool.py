@@ -12,8 +12,8 @@ from ray import serve
 
 from cluster.config import EvalConfig
 from cluster.errors import USER_ERRORS, RunError
-from cluster.evaluation.evaluator import Extract, Features
-from cluster.evaluation.request import Chunk
+from cluster.evaluation.evaluator import Extract
+from cluster.evaluation.request import Chunk, Features
 from cluster.ray import nodes
 
 IDLE_SECONDS = 120

@@ -3,6 +3,7 @@
 Averaging over the ranks and Adam's step stay outside, so the graphs are the same at any worker count.
 """
 
+import gc
 from collections.abc import Callable, Iterator
 from typing import NamedTuple
 
@@ -35,6 +36,7 @@ class Graphs:
 
     def _record(self, inputs: Batch) -> Forward:
         self._rehearse(inputs)
+        gc.collect()  # An earlier phase's graphs must not be freed during a recording.
         updates, recordings = self.forward(inputs), []
         for engine in self.engines.values():
             graph = torch.cuda.CUDAGraph()

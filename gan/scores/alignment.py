@@ -1,10 +1,17 @@
 """How well images fit their captions, from embeddings in a common space. NumPy only."""
 
+from typing import Any
+
 import numpy as np
 
 from gan.scores.distances import blocks
 
 DISTRACTORS = 99
+
+
+def groups_of(ids: Any, labels: Any) -> Any:
+    """Equal for samples of one class or one image, whose captions are no mismatch. Takes arrays or tensors."""
+    return labels * (labels >= 0) + (-1 - ids) * (labels < 0)
 
 
 def unit(rows: np.ndarray) -> np.ndarray:

@@ -2,6 +2,7 @@
 
 import functools
 import os
+import re
 from collections.abc import Iterable
 from pathlib import Path
 
@@ -75,3 +76,8 @@ def stem(name: str) -> str:
 def split_of_folder(name: str) -> str | None:
     """The split of a file that lies under a folder such as `train/` or `validation/`."""
     return next((SPLIT_NAMES[part] for part in name.lower().split("/")[:-1] if part in SPLIT_NAMES), None)
+
+
+def split_of_words(name: str) -> str | None:
+    """The split that a name such as `captions_test` has among its words."""
+    return next((SPLIT_NAMES[word] for word in re.findall("[a-z]+", name.lower()) if word in SPLIT_NAMES), None)

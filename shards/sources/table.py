@@ -11,7 +11,7 @@ from pathlib import PurePosixPath
 from shards.errors import DataError
 from shards.record import Record
 from shards.sources import sidecar
-from shards.sources.folder import SPLIT_NAMES, Folder, split_of_folder, stem
+from shards.sources.folder import SPLIT_NAMES, Folder, split_of_folder, split_of_words, stem
 from shards.sources.rows import NoHeader, Row, read_rows
 
 SUFFIXES = (".csv", ".tsv", ".jsonl", ".ndjson")
@@ -66,8 +66,7 @@ def _tables(folder: Folder) -> tuple[list[str], list[NoHeader]]:
 
 def _split_of_table(table: str) -> str | None:
     """From `test/metadata.jsonl` or `captions_test.csv`."""
-    words = re.findall("[a-z]+", stem(posixpath.basename(table)).lower())
-    return split_of_folder(table) or next((SPLIT_NAMES[word] for word in words if word in SPLIT_NAMES), None)
+    return split_of_folder(table) or split_of_words(stem(posixpath.basename(table)))
 
 
 def _add_row(record: Record, row: Row, table_split: str | None, where: str) -> None:

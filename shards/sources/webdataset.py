@@ -2,7 +2,6 @@
 
 import json
 import posixpath
-import re
 from collections.abc import Iterator
 from pathlib import Path
 from typing import IO, Any
@@ -10,7 +9,7 @@ from typing import IO, Any
 from shards import images
 from shards.errors import DataError
 from shards.record import Record
-from shards.sources.folder import SPLIT_NAMES, Folder
+from shards.sources.folder import Folder, split_of_words
 from shards.sources.rows import as_captions
 from shards.tars import Spans, index_tar
 
@@ -25,7 +24,7 @@ def read(folder: Folder) -> list[Record]:
 
 
 def _read_tar(path: Path, name: str) -> Iterator[Record]:
-    split = next((SPLIT_NAMES[word] for word in re.findall("[a-z]+", name.lower()) if word in SPLIT_NAMES), None)
+    split = split_of_words(name)
     with path.open("rb") as file:
         samples = index_tar(file, str(path))
         for key, spans in samples.items():
