@@ -83,6 +83,8 @@ def quick_commands(case: Case, scratch: Path) -> Iterator[Row]:
         "inspect": [*T2IGAN, "inspect", case.shards],
         "status": [*T2IGAN, "status", scratch / "run"],
     }
-    contenders = {name: lambda command=command: timed(command, scratch / "out")[0] for name, command in commands.items()}
+    contenders = {
+        name: lambda command=command: timed(command, scratch / "out")[0] for name, command in commands.items()
+    }
     for name, seconds in interleaved(contenders, 5).items():
         yield {"what": f"{name}: seconds", "t2igan": seconds}

@@ -157,7 +157,9 @@ def overhead(case: Case) -> Iterator[Row]:
     period, window, lines = (5000, 100, 16) if ON_GPU else (0, 1, 7)
     bare = take_turns({"bare": functools.partial(bare_loop, case)}, 3, lambda _: False)["bare"].rate
     settings = f"train.steps={lines * window}", f"train.log_every={window}", f"train.compile={str(ON_GPU).lower()}"
-    speeds = _command_speeds(case, *settings, "checkpoint.every=0", f"checkpoint.keep_every={(lines // 2 + 1) * window}")
+    speeds = _command_speeds(
+        case, *settings, "checkpoint.every=0", f"checkpoint.keep_every={(lines // 2 + 1) * window}"
+    )
     seconds = [case.batch_size / speed for speed in speeds[1:]]
     usual = statistics.median(seconds)
     checkpoint = max(0.0, window * sum(step - usual for step in seconds[lines // 2 :]))
@@ -171,7 +173,9 @@ def second_worker(case: Case, rounds: int) -> Iterator[Row]:
     def speed(workers: int) -> float:
         settings = f"train.workers={workers}", f"train.batch_size={workers * case.batch_size}", "train.steps=75"
         cores = sorted(os.sched_getaffinity(0))[:workers]
-        speeds = _command_speeds(case, *settings, "train.log_every=15", preexec_fn=lambda: os.sched_setaffinity(0, cores))
+        speeds = _command_speeds(
+            case, *settings, "train.log_every=15", preexec_fn=lambda: os.sched_setaffinity(0, cores)
+        )
         return statistics.median(speeds[1:])
 
     speeds = interleaved({workers: functools.partial(speed, workers) for workers in (2, 1)}, rounds)

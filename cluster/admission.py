@@ -158,8 +158,8 @@ def _fetch_weights(config: RunConfig, reused: UPath | None) -> None:
     if config.encoder.kind == "clip":
         repositories.append(weights.CLIP)
     elif reused:
-        repositories.append(BACKBONES[bundle.read_fields(reused, "encoder")["text"]["config"]["backbone"]][0])
+        repositories.append(BACKBONES[bundle.read_fields(reused, "encoder")["text"]["config"]["backbone"]].weights)
     elif config.encoder.is_pretrained_here:
-        repositories.append(BACKBONES[config.encoder.backbone][0])
+        repositories.append(BACKBONES[config.encoder.backbone].weights)
     for repository in repositories:
         weights.hub_file(repository)

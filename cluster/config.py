@@ -136,6 +136,8 @@ class RunConfig(Settings):
     def _encoder_fits_model(self) -> Self:
         if self.encoder.kind == "vectors" and self.model.needs_words:
             raise ValueError(f"{self.model.name} attends to words, which encoder.kind=vectors lacks; use damsm or clip")
+        if self.encoder.kind != "damsm" and self.model.needs_image_encoder:
+            raise ValueError("this model's discriminators use DAMSM's backbone, so encoder.kind must be damsm")
         if self.encoder.path and self.encoder.kind != "damsm":
             raise ValueError(f"encoder.path names a DAMSM encoder, but encoder.kind is {self.encoder.kind}")
         return self

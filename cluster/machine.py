@@ -8,6 +8,8 @@ import shutil
 import psutil
 
 _M_TRIM_THRESHOLD, _M_MMAP_MAX, _M_ARENA_MAX = -1, -4, -8
+# For a process that computes off its main thread: that thread has its arena before `keep_freed_memory` is called.
+ONE_ARENA = {"MALLOC_ARENA_MAX": "1"}
 
 
 def cores() -> int:
@@ -29,4 +31,4 @@ def keep_freed_memory() -> None:
         mallopt = ctypes.CDLL(None).mallopt
         mallopt(_M_MMAP_MAX, 0)
         mallopt(_M_TRIM_THRESHOLD, -1)  # Never.
-        mallopt(_M_ARENA_MAX, 1)  # Other threads' arenas cannot hold blocks over 64 MB.
+        mallopt(_M_ARENA_MAX, 1)  # Other arenas return their memory whatever these settings say.

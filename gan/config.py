@@ -30,6 +30,10 @@ class GanConfig(Settings):
     """Adam's learning rate for the generator."""
     discriminator_rate: pydantic.PositiveFloat = 2e-4
     """Adam's learning rate for the discriminators."""
+    first_beta: float = pydantic.Field(0.5, ge=0, lt=1)
+    """Adam's β₁."""
+    second_beta: float = pydantic.Field(0.999, ge=0, lt=1)
+    """Adam's β₂."""
     halve_rate_every: pydantic.NonNegativeInt = 0
     """Epochs between halvings of both rates; 0 keeps them."""
     text_first: bool = False
@@ -58,6 +62,10 @@ class GanConfig(Settings):
 
     @property
     def needs_words(self) -> bool:
+        return False
+
+    @property
+    def needs_image_encoder(self) -> bool:
         return False
 
     @property

@@ -30,8 +30,8 @@ def in_float32(loss: Callable[P, R]) -> Callable[P, R]:
 
 
 def masked_mean(values: Tensor, mask: Tensor) -> Tensor:
-    """The mean of `values` [batch] where `mask` holds, or 0. Indexing would make the host wait for the device."""
-    return (values * mask).sum() / mask.sum().clamp(min=1)
+    """The mean of `values` [batch, ...] where `mask` holds, or 0. Indexing would make the host wait for the device."""
+    return (values.reshape(len(mask), -1).mean(dim=1) * mask).sum() / mask.sum().clamp(min=1)
 
 
 def to_unit_range(pixels: Tensor) -> Tensor:

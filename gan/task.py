@@ -86,9 +86,10 @@ class GanTask(Task):
         def schedule(first: float) -> Callable[[float], float]:
             return lambda epochs: first * 0.5 ** (epochs // config.halve_rate_every if config.halve_rate_every else 0)
 
+        betas = config.first_beta, config.second_beta
         self.networks = {
-            "discriminators": Trainable(discriminators, schedule(config.discriminator_rate)),
-            "generator": Trainable(self.generator, schedule(config.generator_rate)),
+            "discriminators": Trainable(discriminators, schedule(config.discriminator_rate), betas=betas),
+            "generator": Trainable(self.generator, schedule(config.generator_rate), betas=betas),
         }
 
     def initialise(self) -> None:

@@ -10,6 +10,7 @@ from typing import Any
 import ray
 from ray import serve
 
+from cluster import machine
 from cluster.config import EvalConfig
 from cluster.errors import USER_ERRORS, RunError
 from cluster.evaluation.evaluator import Extract
@@ -33,7 +34,6 @@ class Scorer:
             os.environ["CUDA_VISIBLE_DEVICES"] = ""  # Ray leaves the trainers' GPUs in sight.
         import torch
 
-        from cluster import machine
         from cluster.evaluation.features import FeatureWorker
 
         torch.set_num_threads(machine.cores())
@@ -67,6 +67,7 @@ def scoring_pool(name: str, config: EvalConfig, gpus_taken: int = 0) -> Iterator
             "num_cpus": 0,  # A CPU held here could keep a trainer waiting.
             "num_gpus": 0.5 * spare_gpu if config.gpus == "auto" else config.gpus,
             "resources": {config.resource: 0.001} if config.resource else {},
+            "runtime_env": {"env_vars": machine.ONE_ARENA},
         },
         max_ongoing_requests=1,
         graceful_shutdown_wait_loop_s=0.1,

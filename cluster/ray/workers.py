@@ -61,6 +61,7 @@ def train_on_workers(run: Run, count: int, on_gpu: bool) -> None:
         run_config=ray.train.RunConfig(
             name=uuid.uuid4().hex,
             storage_path=f"{ray.get_runtime_context().get_temp_dir()}/t2igan-train",
+            worker_runtime_env={"env_vars": {} if on_gpu else machine.ONE_ARENA},
             # The supervisor restarts instead, because the next attempt may need another worker count.
             failure_config=FailureConfig(controller_failure_limit=0, max_preemption_failures=0),
         ),

@@ -1,14 +1,20 @@
-from typing import Literal
+from typing import Literal, NamedTuple
 
 import pydantic
 
 from gan import weights
 from gan.config import Settings
 
-# Each backbone's weights, then timm's index and the width of its region map and of its pooled map.
+
+class Backbone(NamedTuple):
+    weights: str
+    maps: tuple[int, ...]  # timm's indices. The last is pooled, and the one before it has the regions.
+    widths: tuple[int, ...]
+
+
 BACKBONES = {
-    "inception": (weights.INCEPTION, (3, 768), (4, 2048)),
-    "resnet18": (weights.RESNET18, (2, 128), (3, 256)),
+    "inception": Backbone(weights.INCEPTION, (2, 3, 4), (288, 768, 2048)),
+    "resnet18": Backbone(weights.RESNET18, (1, 2, 3), (64, 128, 256)),
 }
 
 

@@ -1,4 +1,4 @@
-"""The similarity-aware discriminator (§3.3)."""
+"""The similarity-aware discriminator (§3.3), and one for frozen features."""
 
 from itertools import pairwise
 from typing import NamedTuple
@@ -14,7 +14,7 @@ SIMILARITY_SIZE = 256
 
 
 class Verdict(NamedTuple):
-    """Each is [batch]."""
+    """Each is [batch], or [batch, patches]."""
 
     realness: Tensor  # The logit of D(I).
     match: Tensor  # The logit of D(I, t).
@@ -51,3 +51,22 @@ class Discriminator(nn.Module):
             similarity = F.cosine_similarity(image.float(), text.float())
         match = self.match(with_sentence(features, sentence))
         return Verdict(self.realness(features).flatten(), match.flatten(), similarity)
+
+
+class FeatureDiscriminator(nn.Module):
+    """Judges patches of one pretrained feature map, as in Projected GAN (Sauer et al., 2021)."""
+
+    def __init__(self, config: MsganConfig, channels: int, size: int, text_size: int) -> None:
+        super().__init__()
+        width, halvings = 4 * config.discriminator_width, (size // 4).bit_length() - 1
+        layers = [Conv(width if level else channels, width, 4, 2, 1, bias=False) for level in range(halvings)]
+        self.trunk = nn.Sequential(*map(norm_leaky, layers or [conv3x3(channels, width)]))
+        self.realness = Conv(width, 1, 1)
+        self.direction = nn.Linear(text_size, width)
+
+    def forward(self, features: Tensor) -> Tensor:
+        return self.trunk(features)
+
+    def judge(self, features: Tensor, sentence: Tensor) -> Verdict:
+        match = (features * self.direction(sentence)[..., None, None]).sum(dim=1) / features.shape[1] ** 0.5
+        return Verdict(self.realness(features).flatten(1), match.flatten(1), None)

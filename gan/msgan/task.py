@@ -1,12 +1,14 @@
 """MS-GAN's full objective, eq. 7."""
 
+import torch
 from torch import Tensor, nn
 
+from gan.augmentation import shifted
 from gan.damsm.losses import matching_loss, sentence_scores, word_scores
 from gan.generator import Generated
 from gan.layers import kl_loss, pyramid
 from gan.msgan.config import MsganConfig
-from gan.msgan.discriminator import Discriminator
+from gan.msgan.discriminator import Discriminator, FeatureDiscriminator
 from gan.msgan.generator import Modulation
 from gan.msgan.losses import discriminator_terms, generator_terms
 from gan.task import Batch, GanTask, summed_by_name, weighted_sum
@@ -16,9 +18,15 @@ from gan.text.encoders import Encoders
 
 class MsganTask(GanTask):
     def __init__(self, config: MsganConfig, encoders: Encoders) -> None:
-        self.stages = [Discriminator(config, size, encoders.text.size) for size in config.sizes]
+        wanted = config.damsm_weight or config.feature_discriminators
+        self.image_encoder, self.own = encoders.image_encoder() if wanted else None, config
+        self.backbone = self.image_encoder.backbone if self.image_encoder and config.feature_discriminators else None
+        sizes, text_size = config.sizes[:-1] if self.backbone else config.sizes, encoders.text.size
+        self.stages: list[Discriminator | FeatureDiscriminator] = [Discriminator(config, s, text_size) for s in sizes]
+        if self.backbone:
+            maps = self.backbone(torch.zeros(1, 3, config.resolution, config.resolution))
+            self.stages += [FeatureDiscriminator(config, x.shape[1], x.shape[2], text_size) for x in maps]
         super().__init__(config, encoders, nn.ModuleList(self.stages))
-        self.image_encoder = encoders.image_encoder() if config.damsm_weight else None
         if self.image_encoder:
             self.frozen.append(self.image_encoder)
         self.weights = {
@@ -28,23 +36,35 @@ class MsganTask(GanTask):
             "g_kl": config.kl_weight,
         }
 
+    def shown(self, images: list[Tensor]) -> list[Tensor]:
+        """What each discriminator is given."""
+        images = list(map(shifted, images)) if self.own.augment else images
+        return images[:-1] + self.backbone(images[-1]) if self.backbone else images
+
+    def generate(self, text: Text, noise: Tensor) -> Generated:
+        """The backbone is frozen, so one pass through it serves both updates and the DAMSM loss."""
+        generated = super().generate(text, noise)
+        return generated._replace(images=self.shown(generated.images))
+
     def discriminator_loss(self, batch: Batch, text: Text, fakes: list[Tensor]) -> tuple[Tensor, dict[str, Tensor]]:
-        stages = []
-        for stage, real_images, fake_images in zip(self.stages, pyramid(batch.pixels, len(fakes)), fakes, strict=True):
+        stages, reals = [], self.shown(pyramid(batch.pixels, self.config.stages))
+        for stage, real_images, fake_images in zip(self.stages, reals, fakes, strict=True):
             features = stage(real_images)
             real, wrong = stage.judge(features, text.sentence), stage.judge(features.roll(1, 0), text.sentence)
             fake = stage.judge(stage(fake_images), text.sentence)
-            stages.append(discriminator_terms(real, wrong, fake, batch.mismatched))
+            stages.append(discriminator_terms(real, wrong, fake, batch.mismatched, self.own.hinge))
         outputs = {"real_output": real.realness.sigmoid().mean(), "fake_output": fake.realness.sigmoid().mean()}
         terms = summed_by_name(stages) | outputs
         return weighted_sum(terms, self.weights), terms
 
     def generator_loss(self, batch: Batch, text: Text, generated: Generated) -> tuple[Tensor, dict[str, Tensor]]:
         pairs = zip(self.stages, generated.images, strict=True)
-        terms = summed_by_name([generator_terms(stage.judge(stage(images), text.sentence)) for stage, images in pairs])
+        verdicts = [stage.judge(stage(images), text.sentence) for stage, images in pairs]
+        terms = summed_by_name([generator_terms(verdict, self.own.hinge) for verdict in verdicts])
         terms["g_kl"] = kl_loss(generated.mean, generated.log_variance)
-        if self.image_encoder:
-            image, groups = self.image_encoder(generated.images[-1]), batch.groups
+        if self.image_encoder and self.own.damsm_weight:
+            maps = generated.images if self.backbone else self.image_encoder.backbone(generated.images[-1])
+            image, groups = self.image_encoder.project(maps), batch.groups
             terms["g_damsm_word"] = matching_loss(word_scores(image.regions, text.words, text.word_weights), groups)
             terms["g_damsm_sentence"] = matching_loss(sentence_scores(image.whole, text.sentence), groups)
         return weighted_sum(terms, self.weights), terms

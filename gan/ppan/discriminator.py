@@ -33,9 +33,7 @@ class Discriminator(nn.Module):
         self.pair = Conv(top, 1, 4)
         self.classify = None
         if self.finest and config.class_head and classes:
-            self.classify = nn.Sequential(
-                Conv(top, top, 4), nn.LeakyReLU(0.2), nn.Flatten(), nn.Linear(top, classes)
-            )
+            self.classify = nn.Sequential(Conv(top, top, 4), nn.LeakyReLU(0.2), nn.Flatten(), nn.Linear(top, classes))
 
     def forward(self, images: Tensor) -> tuple[Tensor, Tensor]:
         """What `judge` takes: the 4×4 features, and the local head's map (5×5 at the finest scale, else 1×1)."""

@@ -1,5 +1,7 @@
 """The real DeepSpeed engines against plain PyTorch."""
 
+import functools
+
 import pytest
 import torch
 from torch.overrides import TorchFunctionMode
@@ -171,8 +173,9 @@ def test_an_ordinary_step_reads_nothing_back_from_the_device(stepper, ranks, mak
 
 
 @pytest.mark.slow
-def test_compiled_training_equals_eager_and_compiles_once(stepper):
-    support.program("g++")
+def test_compiled_training_equals_eager_and_compiles_once(stepper, monkeypatch):
+    """Without making C++ of it, which takes minutes. test_cuda.py and test_fast_paths.py run the whole compiler."""
+    monkeypatch.setattr(torch, "compile", functools.partial(torch.compile, backend="aot_eager"))
     compiler.compile_task(task := plain.gan_task())
     plain.step_through(running := stepper(task), [1])
     with torch.compiler.set_stance("fail_on_recompile"):

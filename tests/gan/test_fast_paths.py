@@ -15,6 +15,7 @@ from gan.convolution import Conv, UpConv
 from gan.layers import freeze, resize
 from gan.msgan.config import MsganConfig
 from gan.ppan.config import PpanConfig
+from tests import support
 
 SMALL = {"resolution": 32, "stages": 2, "generator_width": 4, "discriminator_width": 2}
 CONFIGS = pytest.mark.parametrize("config", [MsganConfig(**SMALL), PpanConfig(**SMALL)], ids=lambda config: config.name)
@@ -47,6 +48,14 @@ def test_convolutions(images, inputs, outputs, height, width, stride, min_tiles,
     with tiling(tiled or stride != "up"), mock.patch.multiple(winograd, MIN_TILES=min_tiles, CHUNK_VALUES=chunk):
         plain = F.conv2d(enlarged, layer.weight, layer.bias, layer.stride, 1)
         assert_same_function(layer(x), plain, [tensor for tensor in (x, layer.weight) if tensor.requires_grad])
+
+
+@pytest.mark.slow
+def test_tiled_convolutions_compile():
+    support.program("g++")
+    network, x = torch.nn.Sequential(UpConv(3, 4), Conv(4, 5, 4, 2, 1)), torch.randn(2, 3, 6, 6).requires_grad_()
+    with tiling(True), mock.patch.object(winograd, "MIN_TILES", 1):
+        assert_same_function(torch.compile(network, fullgraph=True)(x), network(x), [x, *network.parameters()])
 
 
 @given(few, few, few)

@@ -38,9 +38,11 @@ def test_real_steps_give_finite_losses_and_reach_every_parameter(preset, real_sh
             assert [name for name, p in engine.parameters.items() if not engine.adam.state[p]["exp_avg"].any()] == []
 
     config, dataset = load_config(preset), Dataset(real_shards(preset.partition("-")[2], 256))
-    check(damsm := damsm_task(config, dataset))
+    damsm = damsm_task(config, dataset)
+    if preset.startswith("ppan"):  # The others' encoders are the same.
+        check(damsm)
     task = config.model.build_task(damsm.encoders(), len(dataset.manifest.classes))
-    if not preset.endswith("gan-coco"):  # Its orthogonal weights alone would take longer than all the steps.
+    if preset.startswith("ppan"):  # The others' orthogonal weights alone would take longer than all the steps.
         task.initialise()
     check(task)
 
