@@ -50,7 +50,7 @@ class Case:
 
     def config(self, *more: str) -> RunConfig:
         table = "encoder" if self.model == "damsm" else "train"
-        return load_config(self.preset, [f"{table}.batch_size={self.batch_size}", *more])
+        return load_config(self.preset, [f"{table}.batch_size={self.batch_size}", "train.cuda_graphs=true", *more])
 
     def damsm(self) -> Any:
         from gan.damsm.task import DamsmTask
@@ -78,7 +78,7 @@ class Case:
 
 
 def our_loop(case: Case, clock: Clock) -> None:
-    """What a worker of `t2igan train` runs, with the preset's settings."""
+    """What a worker of `t2igan train` runs, with the preset's settings and, on a GPU, CUDA graphs."""
     ranks = Ranks.join(DEVICE, store=torch.distributed.HashStore(), rank=0, world_size=1)
     from cluster.trainer.loop import train
 
@@ -148,6 +148,7 @@ def _command_speeds(case: Case, *settings: str, **options: Any) -> list[float]:
     torchrun = [sys.executable, "-m", "torch.distributed.run", "--master-addr=127.0.0.1", "-m", "t2igan"]
     command = [*(torchrun if ON_GPU else T2IGAN), "train", case.preset, "--data", case.shards, "--out", scratch / "run"]
     command += [f"--set={s}" for s in (case.skip_pretraining(scratch / "encoder"), "eval.every=0", *settings)]
+    command.append("--set=train.cuda_graphs=true")
     timed(command, scratch / "run", **options)
     return [line["images_per_second"] for line in Run(scratch / "run").metrics.read()]
 

@@ -63,6 +63,8 @@ class TrainConfig(Settings):
     """DeepSpeed ZeRO: 1 shards Adam's state, 2 the gradients too. Both wait for the device in every step."""
     compile: bool | Literal["auto"] = "auto"
     """Use `torch.compile`. `auto` does on a GPU, given a C++ compiler and a run long enough to repay it."""
+    cuda_graphs: bool = False
+    """Replay each step's GPU kernels from a recording. Off until it has passed the GPU check (performance.md)."""
     seed: NonNegativeInt = 0
     """Decides the first weights, the order of the data and all noise."""
     log_every: PositiveInt = 100

@@ -28,6 +28,7 @@ class Status:
     failed_scores: list[int]
     latest_score: Line | None
     best_score: Line | None
+    best_snapshot: str | None  # Its folder.
     metrics: Line | None
 
     def summary(self) -> str:
@@ -54,6 +55,7 @@ class Status:
             "restarts": self.restarts,
             "latest score": scored(self.latest_score),
             "best score": scored(self.best_score),
+            "best snapshot": self.best_snapshot or "none",
             "to score": ", ".join(map(str, self.unscored)) or "none",
             "failed scores": ", ".join(map(str, self.failed_scores)) or "none",
         }
@@ -73,7 +75,7 @@ def read_status(run: Run) -> Status:
     status = state["status"] if state else "stopped"
     if status == "running" and not lease.is_alive(state):
         status = "dead"
-    scores = run.scores.read()
+    scores, snapshots = run.scores.read(), run.snapshots.steps()
     good = [score for score in scores if "failed" not in score]
     step, speed = progress.get("step", 0), progress.get("steps_per_second")
     if status == "running" and time.time() - progress.get("time", 0) > STALE_SECONDS:
@@ -91,9 +93,10 @@ def read_status(run: Run) -> Status:
         seconds_left=(steps - step) / speed if speed and status == "running" else None,
         restarts=state["restarts"] if state else 0,
         checkpoint_time=progress.get("checkpoint_time"),
-        unscored=sorted(set(run.snapshots.steps()) - {score["step"] for score in scores}) if config.eval.every else [],
+        unscored=sorted(set(snapshots) - {score["step"] for score in scores}) if config.eval.every else [],
         failed_scores=[score["step"] for score in scores if "failed" in score],
         latest_score=good[-1] if good else None,
         best_score=run.read("best"),
+        best_snapshot=str(run.best_snapshot()) if snapshots else None,
         metrics=run.metrics.last(),
     )

@@ -31,7 +31,8 @@ class Stepper:
         self.forward_seconds = 0.0
         # ZeRO's hooks, a sum over passes and a loss across ranks all need Python in every step.
         on_its_own = passes == 1 and not config.zero_stage and not (task.spans_ranks and ranks.count > 1)
-        self.graphs = Graphs(self._forward, self.engines) if ranks.device.type == "cuda" and on_its_own else None
+        replays = config.cuda_graphs and ranks.device.type == "cuda" and on_its_own
+        self.graphs = Graphs(self._forward, self.engines) if replays else None
 
     def step(self, step: int, batch: Batch, epochs: float = 0.0, timed: bool = False) -> list[dict[str, Tensor]]:
         """Returns the terms to log, still on the device and valid until the next step. Only a `timed` step waits."""

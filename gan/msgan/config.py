@@ -30,13 +30,8 @@ class MsganConfig(GanConfig):
     """λ₁ of the DAMSM loss, which exists with the DAMSM encoder only."""
     kl_weight: pydantic.NonNegativeFloat = 1.0
     """Weight of the conditioning's KL loss."""
-
     feature_discriminators: bool = False
     """Not in the paper: judge the finest image by the feature maps of DAMSM's frozen backbone, not by its pixels."""
-    hinge: bool = False
-    """Not in the paper: hinge losses in place of logistic ones."""
-    augment: bool = False
-    """Not in the paper: shift real and generated images at random before they are judged."""
 
     @property
     def needs_image_encoder(self) -> bool:

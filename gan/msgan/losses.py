@@ -8,18 +8,12 @@ from gan.msgan.discriminator import Verdict
 
 
 @in_float32
-def discriminator_terms(
-    real: Verdict, wrong: Verdict, fake: Verdict, mismatched: Tensor, hinge: bool = False
-) -> dict[str, Tensor]:
+def discriminator_terms(real: Verdict, wrong: Verdict, fake: Verdict, mismatched: Tensor) -> dict[str, Tensor]:
     """Eq. 3, 4 and 6. As in AttnGAN, the two real terms weigh a half each, and the three others a third."""
-
-    def cost(logit: Tensor) -> Tensor:
-        return relu(1 + logit) if hinge else softplus(logit)
-
     terms = {
-        "d_unconditional": cost(-real.realness).mean() / 2 + cost(fake.realness).mean() / 3,
-        "d_conditional": cost(-real.match).mean() / 2
-        + (cost(fake.match).mean() + masked_mean(cost(wrong.match), mismatched)) / 3,
+        "d_unconditional": softplus(-real.realness).mean() / 2 + softplus(fake.realness).mean() / 3,
+        "d_conditional": softplus(-real.match).mean() / 2
+        + (softplus(fake.match).mean() + masked_mean(softplus(wrong.match), mismatched)) / 3,
     }
     if real.similarity is not None and wrong.similarity is not None and fake.similarity is not None:
         terms["d_similarity"] = (
@@ -30,10 +24,9 @@ def discriminator_terms(
 
 
 @in_float32
-def generator_terms(fake: Verdict, hinge: bool = False) -> dict[str, Tensor]:
+def generator_terms(fake: Verdict) -> dict[str, Tensor]:
     """Eq. 3, 4 and 6."""
-    logits = {"g_unconditional": fake.realness, "g_conditional": fake.match}
-    terms = {name: (-logit if hinge else softplus(-logit)).mean() for name, logit in logits.items()}
+    terms = {"g_unconditional": softplus(-fake.realness).mean(), "g_conditional": softplus(-fake.match).mean()}
     if fake.similarity is not None:
         terms["g_similarity"] = -fake.similarity.mean()
     return terms

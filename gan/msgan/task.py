@@ -3,7 +3,6 @@
 import torch
 from torch import Tensor, nn
 
-from gan.augmentation import shifted
 from gan.damsm.losses import matching_loss, sentence_scores, word_scores
 from gan.generator import Generated
 from gan.layers import kl_loss, pyramid
@@ -38,7 +37,6 @@ class MsganTask(GanTask):
 
     def shown(self, images: list[Tensor]) -> list[Tensor]:
         """What each discriminator is given."""
-        images = list(map(shifted, images)) if self.own.augment else images
         return images[:-1] + self.backbone(images[-1]) if self.backbone else images
 
     def generate(self, text: Text, noise: Tensor) -> Generated:
@@ -52,15 +50,14 @@ class MsganTask(GanTask):
             features = stage(real_images)
             real, wrong = stage.judge(features, text.sentence), stage.judge(features.roll(1, 0), text.sentence)
             fake = stage.judge(stage(fake_images), text.sentence)
-            stages.append(discriminator_terms(real, wrong, fake, batch.mismatched, self.own.hinge))
+            stages.append(discriminator_terms(real, wrong, fake, batch.mismatched))
         outputs = {"real_output": real.realness.sigmoid().mean(), "fake_output": fake.realness.sigmoid().mean()}
         terms = summed_by_name(stages) | outputs
         return weighted_sum(terms, self.weights), terms
 
     def generator_loss(self, batch: Batch, text: Text, generated: Generated) -> tuple[Tensor, dict[str, Tensor]]:
         pairs = zip(self.stages, generated.images, strict=True)
-        verdicts = [stage.judge(stage(images), text.sentence) for stage, images in pairs]
-        terms = summed_by_name([generator_terms(verdict, self.own.hinge) for verdict in verdicts])
+        terms = summed_by_name([generator_terms(stage.judge(stage(images), text.sentence)) for stage, images in pairs])
         terms["g_kl"] = kl_loss(generated.mean, generated.log_variance)
         if self.image_encoder and self.own.damsm_weight:
             maps = generated.images if self.backbone else self.image_encoder.backbone(generated.images[-1])

@@ -44,6 +44,16 @@ def class_loss(logits: Tensor, labels: Tensor) -> Tensor:
 
 
 @in_float32
+def with_contrast_held(images: Tensor) -> Tensor:
+    """The same values, but with no gradient toward scaling the whole batch.
+
+    The discriminators' BatchNorm hides that scale from them, so nothing would stop eq. 5 from fading images to grey.
+    """
+    scale = images.square().mean().sqrt()
+    return images * (scale.detach() / scale)
+
+
+@in_float32
 def perceptual_loss(real_features: Tensor, fake_features: Tensor) -> Tensor:
     """Eq. 5, averaged over channels too."""
     return F.mse_loss(fake_features, real_features)

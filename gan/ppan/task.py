@@ -8,7 +8,7 @@ from gan.generator import Generated
 from gan.layers import kl_loss, pyramid, to_unit_range
 from gan.ppan.config import PpanConfig
 from gan.ppan.discriminator import Discriminator
-from gan.ppan.losses import discriminator_terms, generator_terms, perceptual_loss
+from gan.ppan.losses import discriminator_terms, generator_terms, perceptual_loss, with_contrast_held
 from gan.task import Batch, GanTask, summed_by_name, weighted_sum
 from gan.text.encoder import Text
 from gan.text.encoders import Encoders
@@ -50,7 +50,7 @@ class PpanTask(GanTask):
             scales.append(generator_terms(scale.judge(features, local, text.sentence), batch.labels))
         terms = summed_by_name(scales) | {"g_kl": kl_loss(generated.mean, generated.log_variance)}
         if self.vgg:
-            (real,), (fake,) = self.vgg(to_unit_range(batch.pixels)), self.vgg(generated.images[-1])
+            (real,), (fake,) = self.vgg(to_unit_range(batch.pixels)), self.vgg(with_contrast_held(generated.images[-1]))
             terms["g_perceptual"] = perceptual_loss(real, fake)
         return weighted_sum(terms, self.weights), terms
 

@@ -39,7 +39,7 @@ def train(
     Parameters
     ----------
     config
-        A TOML file, or a preset: msgan-small, ppan-small, {msgan,attngan}-{cub,coco}, ppan-{cub,flowers,coco}.
+        A TOML file, or a preset: fast, {fast,msgan,ppan}-small, {msgan,attngan}-{cub,coco}, ppan-{cub,flowers,coco}.
     data
         What `prepare` wrote: a folder, or an s3:// or http(s):// address.
     out

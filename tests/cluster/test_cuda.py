@@ -26,7 +26,7 @@ def stepper(ranks):
     assert torch.distributed.get_backend() == "nccl"
     with torch.backends.cudnn.flags(enabled=True, deterministic=True, allow_tf32=False):
         yield lambda task, passes=1, **settings: Stepper(
-            task, TrainConfig(**{"precision": "fp32"} | settings), ranks, passes
+            task, TrainConfig(**{"precision": "fp32", "cuda_graphs": True} | settings), ranks, passes
         )
 
 
@@ -75,10 +75,11 @@ def test_a_replayed_overflow_is_skipped_until_the_scale_fits(stepper):
     assert 0 < counters["skipped"] < 30 and counters["loss_scale"] == 2.0 ** (30 - counters["skipped"])
 
 
-def test_a_resumed_run_equals_an_unbroken_one(stepper, ranks, shape_shards, tmp_path):
-    whole = support.train_here(ranks, tmp_path / "whole", shape_shards)
-    support.train_here(ranks, tmp_path / "parts", shape_shards, "train.steps=3", f"encoder.path={whole.root}")
-    parts = support.train_here(ranks, tmp_path / "parts", shape_shards, f"encoder.path={whole.root}")
+@pytest.mark.parametrize("graphs", ["train.cuda_graphs=false", "train.cuda_graphs=true"])
+def test_a_resumed_run_equals_an_unbroken_one(stepper, ranks, shape_shards, tmp_path, graphs):
+    whole = support.train_here(ranks, tmp_path / "whole", shape_shards, graphs)
+    support.train_here(ranks, tmp_path / "parts", shape_shards, graphs, "train.steps=3", f"encoder.path={whole.root}")
+    parts = support.train_here(ranks, tmp_path / "parts", shape_shards, graphs, f"encoder.path={whole.root}")
     assert support.same_bits(support.final_state(parts), support.final_state(whole))
 
     on_gpu, on_cpu = (Snapshot.load(whole.best_snapshot(), torch.device(name)) for name in ("cuda", "cpu"))
@@ -93,7 +94,8 @@ def on_a_shared_gpu(rank, folder):
     from cluster.trainer.stepper import Stepper
 
     torch.backends.cudnn.allow_tf32 = False
-    running = Stepper(plain.gan_task("cuda"), TrainConfig(precision="fp32"), Ranks(rank, 2, torch.device("cuda"), None))
+    config = TrainConfig(precision="fp32", cuda_graphs=True)
+    running = Stepper(plain.gan_task("cuda"), config, Ranks(rank, 2, torch.device("cuda"), None))
     got = plain.step_through(running, range(1, 4), rank)
     torch.save((got, plain.train(plain.gan_task("cuda"), 3, ranks=[0, 1])), folder / f"{rank}.pt")
 

@@ -132,7 +132,8 @@ def test_the_best_snapshot_is_marked_used_and_never_pruned(trained, tmp_path):
     # Step 3 has the lowest number, but from fewer samples, so it cannot be compared with the others.
     rows = (3, 1.0, 2), (6, 50.0, 4), (9, 20.0, 4), (12, 30.0, 4), (15, 40.0, 4)
     run.scores.replace({"step": step, "fid": fid, "samples": samples} for step, fid, samples in rows)
-    assert keep_scores(run, None, "checkpoint.keep_snapshots=1").best_score["step"] == 9
+    status = keep_scores(run, None, "checkpoint.keep_snapshots=1")
+    assert status.best_score["step"] == 9 and f"best snapshot  {run.snapshots[9]}\n" in status.table()
     assert (run.snapshots.steps(), find_snapshot(run.root)) == ([3, 9, 15], run.snapshots[9])
 
 

@@ -9,7 +9,7 @@ from gan.average import AverageGenerator
 from gan.backbones import pretrained
 from gan.layers import freeze
 from gan.msgan.config import MsganConfig
-from gan.msgan.discriminator import Discriminator
+from gan.msgan.discriminator import Discriminator, FeatureDiscriminator
 from gan.msgan.generator import Modulation
 from gan.ppan.config import PpanConfig
 from gan.text.encoder import Text
@@ -157,6 +157,33 @@ def test_modulation_changes_only_what_comes_after_the_first_stage(encoders, batc
     shared = on.keys() & off.keys()
     untouched = {name for name in shared if name.startswith(("discriminators.0", "generator.to_images.0"))}
     assert {name for name in shared if torch.equal(on[name], off[name])} == untouched
+
+
+@pytest.mark.parametrize("stages", [1, 2])
+def test_feature_discriminators_take_the_finest_stage_and_leave_the_damsm_loss_alone(stages, encoders, batch):
+    def generator_update(switch):
+        torch.manual_seed(0)
+        task = MsganConfig(**SMALL | {"stages": stages, "feature_discriminators": switch}).build_task(encoders, 3)
+        task.generator.load_state_dict(weights_of_both)
+        torch.manual_seed(1)
+        return task, list(task.updates(batch))[1]
+
+    weights_of_both = MsganConfig(**SMALL | {"stages": stages}).build_generator(encoders.text).state_dict()
+    (task, on), (_, off) = generator_update(True), generator_update(False)
+    assert [type(stage) for stage in task.stages] == [Discriminator] * (stages - 1) + [FeatureDiscriminator] * 3
+    assert all(on.terms[name].equal(off.terms[name]) for name in ("g_damsm_word", "g_damsm_sentence"))
+    (on.terms["g_unconditional"] + on.terms["g_conditional"]).backward()
+    assert task.generator.to_images[-1][0].weight.grad.any()
+    assert all(parameter.grad is None for parameter in task.backbone.parameters())
+
+
+def test_no_loss_of_ppan_gains_from_fading_the_images(encoders, batch):
+    torch.manual_seed(0)
+    task, text, contrast = PpanConfig(**SMALL).build_task(encoders, 3), encoders.text(batch.text), torch.ones(())
+    generated = task.generate(text, torch.randn(4, task.generator.noise_size))
+    images = [contrast.requires_grad_() * image for image in generated.images]
+    loss, terms = task.generator_loss(batch, text, generated._replace(images=images))
+    assert torch.autograd.grad(loss, contrast)[0].abs() < 0.01 * terms["g_perceptual"]
 
 
 def test_the_generators_update_leaves_the_discriminators_gradients_alone(encoders, batch):

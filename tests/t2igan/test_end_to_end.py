@@ -5,6 +5,7 @@ import ipaddress
 import os
 import random
 import re
+import shlex
 import shutil
 import signal
 import time
@@ -36,15 +37,17 @@ def is_loopback(address):
     return (getattr(parsed, "ipv4_mapped", None) or parsed).is_loopback
 
 
-def test_prepare_train_generate(shape_source, tmp_path):
-    """On the real flowers where they are at hand."""
-    source, caption = support.REAL_DATA / "flowers", "this flower has long yellow petals"
-    if not source.is_dir():
-        source, caption = shape_source, "a large red circle"
-    with t2igan(tmp_path, "prepare", source, "work/shards", "--size", "64") as process:
+def test_the_commands_in_the_readme(shape_source, tmp_path):
+    """On the real flowers where they are at hand, and with training cut short."""
+    shown = re.findall(r"^t2igan (.*)", (support.REPOSITORY / "README.md").read_text(), re.MULTILINE)
+    preparing, arguments, generating = map(shlex.split, shown)
+    (source := tmp_path / preparing[1]).parent.mkdir(parents=True)
+    source.symlink_to(flowers if (flowers := support.REAL_DATA / "flowers").is_dir() else shape_source)
+    with t2igan(tmp_path, *preparing) as process:
         assert re.search(r"(\d+)/\1 shards", process.succeeds()) and not process.family()
 
     shortened = (
+        "train.workers=2",
         "encoder.steps=4",
         "train.steps=40",
         "train.batch_size=4",
@@ -52,7 +55,6 @@ def test_prepare_train_generate(shape_source, tmp_path):
         "eval.every=20",
         "eval.samples=4",
     )
-    arguments = "train", "msgan-small", "--data", "work/shards", "--out", "work/run", "--set", "train.workers=2"
     run, addresses, scraped = Run(tmp_path / "work/run"), set(), ""
     with t2igan(tmp_path, *arguments, *support.sets(*shortened)) as process:
         url = wait_until(lambda: re.search(r"http://\S+/metrics", process.output()), process=process)[0]
@@ -71,7 +73,7 @@ def test_prepare_train_generate(shape_source, tmp_path):
     ]
     assert (support.logged_steps(run, "encoder"), support.logged_steps(run)) == ([4], [10, 20, 30, 40])
 
-    with t2igan(tmp_path, "generate", "work/run", caption, "--out", "work/images") as process:
+    with t2igan(tmp_path, *generating) as process:
         process.succeeds()
     assert [Image.open(file).size for file in (tmp_path / "work/images").iterdir()] == [(64, 64)]
     with t2igan(tmp_path, *arguments, *support.sets(*shortened)) as process:

@@ -58,6 +58,7 @@ def test_any_assignment_gives_a_config_or_one_short_message(key, value):
         (["demo", "--set", "train.batch_size=200"], ["only 108 training images"]),
         (["demo", "--set", "model.resolution=48"], ["power of two"]),
         (["demo", "--set", "encoder.kind=vectors"], ["attends to words"]),
+        (["demo", "--set", "model.feature_discriminators=true", "--set", "encoder.kind=clip"], ["must be damsm"]),
         (["demo", "--set", "encoder.path=nowhere"], ["nowhere has no DAMSM encoder"]),
         (
             ["ppan-small", "--set", "encoder.kind=vectors", "--set", "model.resolution=32", "--set", "model.stages=2"],
