@@ -48,7 +48,7 @@ def main(
             baseline = {"plain with our allocator": functools.partial(training.plain_loop, our_allocator=True)}
             yield from training.against_plain([Case(models[0], shards)], rounds, baseline)
         elif part == "overhead":
-            yield from training.overhead(Case("msgan-cub" if "msgan-cub" in models else models[0], shards))
+            yield from training.overhead(Case("msgan-cub" if "msgan-cub" in models else models[0], shards), rounds)
         elif part == "workers":
             yield from training.second_worker(Case("msgan-small", shards), rounds)
         elif part == "generate":

@@ -153,10 +153,12 @@ def _command_speeds(case: Case, *settings: str, **options: Any) -> list[float]:
     return [line["images_per_second"] for line in Run(scratch / "run").metrics.read()]
 
 
-def overhead(case: Case) -> Iterator[Row]:
-    """A short run with one checkpoint, whose cost is spread over the steps between two by default."""
+def overhead(case: Case, rounds: int) -> Iterator[Row]:
+    """First taking turns. Then a whole command, with one checkpoint whose cost is spread over the default period."""
     period, window, lines = (5000, 100, 16) if ON_GPU else (0, 1, 7)
-    bare = take_turns({"bare": functools.partial(bare_loop, case)}, 3, lambda _: False)["bare"].rate
+    loops = {"ours": functools.partial(our_loop, case), "bare": functools.partial(bare_loop, case)}
+    ours, bare = (result.rate for result in take_turns(loops, rounds, lambda _: not ON_GPU).values())
+    yield compared(f"a worker's loop, {case}, against the bare step: images/s", ours, bare)
     settings = f"train.steps={lines * window}", f"train.log_every={window}", f"train.compile={str(ON_GPU).lower()}"
     speeds = _command_speeds(
         case, *settings, "checkpoint.every=0", f"checkpoint.keep_every={(lines // 2 + 1) * window}"

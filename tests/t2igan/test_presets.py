@@ -1,4 +1,4 @@
-"""The papers' presets, at their full size, on real photographs."""
+"""The full-size presets, on real photographs."""
 
 import math
 
@@ -25,7 +25,7 @@ def batches(dataset, config, task, size):
         yield model_batch(batch, task.text_encoder, torch.device("cpu"))
 
 
-@pytest.mark.parametrize("preset", [name for name in preset_names() if name.endswith(("-cub", "-coco", "-flowers"))])
+@pytest.mark.parametrize("preset", [name for name in preset_names() if load_config(name).model.resolution == 256])
 def test_real_steps_give_finite_losses_and_reach_every_parameter(preset, real_shards, ranks):
     from cluster.trainer.stepper import Stepper
 
@@ -37,7 +37,7 @@ def test_real_steps_give_finite_losses_and_reach_every_parameter(preset, real_sh
             # Adam's first moment is zero only where every gradient was.
             assert [name for name, p in engine.parameters.items() if not engine.adam.state[p]["exp_avg"].any()] == []
 
-    config, dataset = load_config(preset), Dataset(real_shards(preset.partition("-")[2], 256))
+    config, dataset = load_config(preset), Dataset(real_shards(preset.partition("-")[2] or "cub", 256))
     damsm = damsm_task(config, dataset)
     if preset.startswith("ppan"):  # The others' encoders are the same.
         check(damsm)
