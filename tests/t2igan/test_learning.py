@@ -37,8 +37,8 @@ def train(ranks, shape_shards, tmp_path_factory):
     folder = tmp_path_factory.mktemp("learning")
     encoder = support.train_here(ranks, folder, shape_shards, "encoder.steps=80", "encoder.batch_size=24")
 
-    def train(preset):
-        out, settings = tmp_path_factory.mktemp(preset), [*MODELS[preset], f"encoder.path={encoder.root}"]
+    def train(preset, *more):
+        out, settings = tmp_path_factory.mktemp(preset), [*MODELS[preset], f"encoder.path={encoder.root}", *more]
         return support.train_here(ranks, out, shape_shards, *settings, preset=preset, base=SHORT)
 
     return train
@@ -47,6 +47,12 @@ def train(ranks, shape_shards, tmp_path_factory):
 @pytest.mark.parametrize("preset", MODELS)
 def test_pictures_follow_the_caption(train, preset):
     assert agreement(train(preset)) > LEARNT
+
+
+@pytest.mark.slow
+def test_bf16_learns_as_fp32_does(train):
+    half, full = (agreement(train("msgan-small", f"train.precision={name}")) for name in ("bf16", "fp32"))
+    assert half > LEARNT and half == pytest.approx(full, abs=0.2)
 
 
 def test_they_do_not_when_the_text_is_cut_off_from_the_generator(train, monkeypatch):
