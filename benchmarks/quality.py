@@ -71,10 +71,10 @@ def _features(network: Callable[[Tensor], Tensor], inputs: Tensor) -> np.ndarray
         return torch.cat([network(part.to(DEVICE)) for part in inputs.split(16)]).float().cpu().numpy()
 
 
-def _minutes(run: Run) -> dict[int, float]:
-    """By GAN step, from when the unbroken run was admitted."""
-    started = (run.root / "run.json").stat().st_mtime
-    return {line["step"]: (line["time"] - started) / 60 for line in run.metrics.read() if line["phase"] == "gan"}
+def _minutes(run: Run, step: int) -> float:
+    """From the start of an unbroken run to a GAN step."""
+    steps, times = zip(*((m["step"], m["time"]) for m in run.metrics.read() if m["phase"] == "gan"), strict=True)
+    return (float(np.interp(step, steps, times)) - (run.root / "run.json").stat().st_mtime) / 60
 
 
 def _references(run: Run, judges: Judges) -> Iterator[dict[str, Any]]:
@@ -89,12 +89,12 @@ def _references(run: Run, judges: Judges) -> Iterator[dict[str, Any]]:
 
 
 def _snapshots(run: Run, judges: Judges, out: Path, typed: list[str]) -> Iterator[dict[str, Any]]:
-    minutes, (*earlier, last) = _minutes(run), run.snapshots.steps()
+    *earlier, last = run.snapshots.steps()
     for step in earlier:
         pixels = judges.draw(Snapshot.load(run.snapshots[step]))
-        yield {"run": run.name, "minutes": minutes[step]} | judges.distance("fid", pixels)
+        yield {"run": run.name, "minutes": _minutes(run, step)} | judges.distance("fid", pixels)
     snapshot = Snapshot.load(run.snapshots[last])
-    yield {"run": run.name, "minutes": minutes[last]} | judges.everything(judges.draw(snapshot))
+    yield {"run": run.name, "minutes": _minutes(run, last)} | judges.everything(judges.draw(snapshot))
     captions = judges.test.captions[:8] + [caption for caption in typed for _ in range(2)]
     shown = snapshot.generate(captions, range(len(captions)))[snapshot.config.resolution]
     pictures.captioned_grid(pictures.to_pictures(shown), captions, 8).save(out / f"{run.name}.png", optimize=True)

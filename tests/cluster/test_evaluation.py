@@ -83,7 +83,7 @@ def test_mistakes(folders, trained, cli, tmp_path):
     assert cli(*images, tmp_path / "other.npz", "--extractor=torchvision").refused("mu and sigma")
     assert cli(*images, tmp_path / "nowhere", "--extractor=torchvision").refused("nowhere")
     assert cli(*images, folders[1], "--extractor=torchvision", "--measure=clip_score").refused("captions")
-    assert cli("evaluate", trained.root, "--resolution=64").refused("32, 16 px")
+    assert cli("evaluate", trained.root, "--resolution=64").refused("16, 32 px")
     assert cli("evaluate", shutil.copytree(trained.snapshots[6], tmp_path / "alone")).refused("--data")
     (tmp_path / "weights.pth").write_text(f"cos\nmkdir\n(S'{tmp_path}/ran'\ntR.")
     assert cli(*images, folders[1], "--weights", tmp_path / "weights.pth").refused("not a plain PyTorch state dict")
@@ -133,7 +133,7 @@ def test_the_best_snapshot_is_marked_used_and_never_pruned(trained, tmp_path):
     rows = (3, 1.0, 2), (6, 50.0, 4), (9, 20.0, 4), (12, 30.0, 4), (15, 40.0, 4)
     run.scores.replace({"step": step, "fid": fid, "samples": samples} for step, fid, samples in rows)
     status = keep_scores(run, None, "checkpoint.keep_snapshots=1")
-    assert status.best_score["step"] == 9 and f"best snapshot  {run.snapshots[9]}\n" in status.table()
+    assert status.best_score["step"] == 9 and status.best_snapshot == str(run.snapshots[9])
     assert (run.snapshots.steps(), find_snapshot(run.root)) == ([3, 9, 15], run.snapshots[9])
 
 
