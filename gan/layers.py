@@ -106,7 +106,7 @@ def freeze(network: Network) -> Network:
                 fused = nn.utils.fuse_conv_bn_eval(conv, norm)
                 setattr(parent, conv_name, fused.fixed() if isinstance(fused, UpConv) else fused)
                 setattr(parent, norm_name, getattr(norm, "act", nn.Identity()))  # timm's norm holds the activation.
-    return network.requires_grad_(False).to(memory_format=torch.channels_last)  # type: ignore[call-overload]
+    return network.requires_grad_(False).to(memory_format=torch.channels_last)
 
 
 def augment(statistics: Tensor, noise: Tensor) -> tuple[Tensor, Tensor, Tensor]:

@@ -60,7 +60,7 @@ class FeatureDiscriminator(nn.Module):
         super().__init__()
         width, halvings = 4 * config.discriminator_width, (size // 4).bit_length() - 1
         layers = [Conv(width if level else channels, width, 4, 2, 1, bias=False) for level in range(halvings)]
-        self.trunk = nn.Sequential(*map(norm_leaky, layers or [conv3x3(channels, width)]))
+        self.trunk = nn.Sequential(*map(norm_leaky, layers) if layers else [norm_leaky(conv3x3(channels, width))])
         self.realness = Conv(width, 1, 1)
         self.direction = nn.Linear(text_size, width)
 
