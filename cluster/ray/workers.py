@@ -12,7 +12,7 @@ from ray.train.backend import Backend, BackendConfig
 from ray.train.collective import broadcast_from_rank_zero
 from ray.train.v2._internal.callbacks.placement_group_callback import PlacementGroupCleanerCallback
 from ray.train.v2._internal.exceptions import WorkerHealthCheckFailedError
-from ray.train.v2.api.config import FailureConfig, RunConfig
+from ray.train.v2.api.config import FailureConfig
 from ray.train.v2.api.data_parallel_trainer import DataParallelTrainer
 
 from cluster import machine
@@ -58,7 +58,7 @@ def train_on_workers(run: Run, count: int, on_gpu: bool) -> None:
         train_loop_config={"run": str(run.root), "on_gpu": on_gpu},
         backend_config=_OwnRendezvous(),
         scaling_config=ray.train.ScalingConfig(num_workers=count, use_gpu=on_gpu, resources_per_worker={"CPU": 1}),
-        run_config=RunConfig(
+        run_config=ray.train.RunConfig(  # type: ignore[call-arg]  # mypy sees Ray Train's first version.
             name=uuid.uuid4().hex,
             storage_path=f"{ray.get_runtime_context().get_temp_dir()}/t2igan-train",
             worker_runtime_env={"env_vars": {} if on_gpu else machine.ONE_ARENA},
