@@ -12,12 +12,13 @@ CLIP = "timm/vit_base_patch32_clip_224.openai"
 
 def hub_file(repository: str) -> Path:
     """The network's weights. The hub is contacted only when they are not in its cache."""
-    from huggingface_hub import hf_hub_download, try_to_load_from_cache
+    from huggingface_hub import get_hf_file_metadata, hf_hub_download, hf_hub_url, try_to_load_from_cache
 
     name = "open_clip_model.safetensors" if repository == CLIP else "model.safetensors"
     if isinstance(cached := try_to_load_from_cache(repository, name), str):
         return Path(cached)
     try:
+        get_hf_file_metadata(hf_hub_url(repository, name))  # With no network, the download retries for half a minute.
         return Path(hf_hub_download(repository, name))
     except Exception as error:  # The hub's client raises its own errors and those of its transport.
         raise ModelError(

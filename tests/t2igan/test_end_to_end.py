@@ -147,3 +147,9 @@ def test_the_demos_colour_check():
         passed = {(s.colour, s.background) for s in shapes.SCENES if shapes.has_right_colours(picture, s)}
         assert passed == {(scene.colour, scene.background)}
         assert not shapes.has_right_colours(Image.new("RGB", (32, 32), shapes.COLOURS[scene.background]), scene)
+
+
+def test_an_unreachable_hub_gets_two_lines_and_no_retries(shape_shards, tmp_path):
+    closed = {"HF_HOME": str(tmp_path / "empty"), "HF_ENDPOINT": f"http://127.0.0.1:{support.free_port()}"}
+    with t2igan(tmp_path, *support.train_arguments(shape_shards, "run"), env=os.environ | closed) as process:
+        assert support.Outcome(process.wait(120), "", process.output()).refused(weights.RESNET18, "hf download")
