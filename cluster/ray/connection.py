@@ -74,6 +74,7 @@ def _embedded(min_cpus: int) -> Iterator[None]:
         RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER="0",
         RAY_AUTH_MODE="token",
         RAY_AUTH_TOKEN=_EMBEDDED_TOKEN,
+        RAY_worker_niceness="0",  # At Ray's 15, any other busy program starves training.
         GLOO_SOCKET_IFNAME=machine.interface_of("127.0.0.1"),
         NCCL_SOCKET_IFNAME=machine.interface_of("127.0.0.1"),
     )

@@ -10,6 +10,7 @@ import ray.train
 from ray._private.worker import get_dashboard_url
 from ray.train.backend import Backend, BackendConfig
 from ray.train.collective import broadcast_from_rank_zero
+from ray.train.v2._internal.callbacks.datasets import DatasetsCallback
 from ray.train.v2._internal.callbacks.placement_group_callback import PlacementGroupCleanerCallback
 from ray.train.v2._internal.exceptions import WorkerHealthCheckFailedError
 from ray.train.v2.api.config import FailureConfig
@@ -39,9 +40,10 @@ class _OwnRendezvous(BackendConfig):
 
 class _Trainer(DataParallelTrainer):
     def _create_default_callbacks(self) -> list[Any]:
-        """Ray's clean-up actor asks the dashboard every second. Where there is none, it only floods the log."""
-        callbacks = super()._create_default_callbacks()
-        return [c for c in callbacks if get_dashboard_url() or not isinstance(c, PlacementGroupCleanerCallback)]
+        unwanted: list[type] = [DatasetsCallback]  # It starts two processes, for Ray data sets that we do not pass.
+        if not get_dashboard_url():  # The clean-up actor would ask for it every second, and flood the log.
+            unwanted.append(PlacementGroupCleanerCallback)
+        return [callback for callback in super()._create_default_callbacks() if type(callback) not in unwanted]
 
 
 def train_on_workers(run: Run, count: int, on_gpu: bool) -> None:
