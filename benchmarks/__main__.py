@@ -9,7 +9,7 @@ from typing import Literal, get_args
 
 import cyclopts
 
-from benchmarks import data, inference, training
+from benchmarks import data, inference, machinery, training
 from benchmarks.measure import ON_GPU, Row
 from benchmarks.training import MODELS, Case
 
@@ -48,9 +48,9 @@ def main(
             baseline = {"plain with our allocator": functools.partial(training.plain_loop, our_allocator=True)}
             yield from training.against_plain([Case(models[0], shards)], rounds, baseline)
         elif part == "overhead":
-            yield from training.overhead(Case("msgan-cub" if "msgan-cub" in models else models[0], shards), rounds)
+            yield from machinery.overhead(Case("msgan-cub" if "msgan-cub" in models else models[0], shards), rounds)
         elif part == "workers":
-            yield from training.second_worker(Case("msgan-small", shards), rounds)
+            yield from machinery.second_worker(Case("msgan-small", shards), rounds)
         elif part == "generate":
             for model in "msgan-cub", "ppan-cub":
                 yield from inference.generating(Case(model, shards), scratch, rounds)

@@ -1,9 +1,6 @@
-"""Training: speed and memory against the plain models, what the machinery adds, and a second worker."""
+"""Training: speed and memory against the plain models."""
 
 import functools
-import os
-import statistics
-import sys
 import tempfile
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
@@ -13,13 +10,12 @@ from unittest import mock
 
 import torch
 
-from benchmarks.measure import ON_GPU, T2IGAN, Clock, Row, compared, interleaved, take_turns, timed
+from benchmarks.measure import ON_GPU, Clock, Row, compared, take_turns
 from benchmarks.plain import bare_step, plain_models
 from cluster import admission, machine
 from cluster.batches import model_batch
 from cluster.config import RunConfig
 from cluster.run import Run, write_files
-from cluster.trainer import compiler, precision
 from cluster.trainer.pulse import Pulse
 from cluster.trainer.ranks import Ranks
 from gan import bundle
@@ -31,6 +27,7 @@ from t2igan.settings import load_config
 
 DEVICE = torch.device("cuda:0" if ON_GPU else "cpu")
 MODELS = ("attngan-cub", "msgan-cub", "msgan-coco", "ppan-cub", "damsm")
+PATIENT = "checkpoint.minutes=1000", "train.stall_seconds=10000"  # Both clocks run on during the others' turns.
 
 
 @dataclass(frozen=True)
@@ -48,9 +45,13 @@ class Case:
         config = load_config(self.preset)
         return self.batch_multiple * (config.encoder if self.model == "damsm" else config.train).batch_size
 
-    def config(self, *more: str) -> RunConfig:
+    @property
+    def settings(self) -> list[str]:
         table = "encoder" if self.model == "damsm" else "train"
-        return load_config(self.preset, [f"{table}.batch_size={self.batch_size}", "train.cuda_graphs=true", *more])
+        return [f"{table}.batch_size={self.batch_size}", "train.cuda_graphs=true"]
+
+    def config(self, *more: str) -> RunConfig:
+        return load_config(self.preset, [*self.settings, *more])
 
     def damsm(self) -> Any:
         from gan.damsm.task import DamsmTask
@@ -89,7 +90,7 @@ def our_loop(case: Case, clock: Clock) -> None:
     folder = Path(tempfile.mkdtemp(dir=case.shards.parent))
     config = case.config(
         *([] if case.model == "damsm" else [case.skip_pretraining(folder / "encoder")]),
-        *("checkpoint.minutes=1000", "train.stall_seconds=10000"),  # Both clocks run on during the others' turns.
+        *PATIENT,
     )
     run = Run(folder / "run")
     with admission.admitted(run, config, Dataset(case.shards)), mock.patch.object(Pulse, "after_step", after_step):
@@ -108,26 +109,6 @@ def plain_loop(case: Case, clock: Clock, our_allocator: bool = False) -> None:
             clock.tick(case.batch_size)
 
 
-def bare_loop(case: Case, clock: Clock) -> None:
-    """The fast models, without Ray, DeepSpeed, loading, telemetry, the moving average or checkpoints."""
-    Ranks.join(DEVICE, store=torch.distributed.HashStore(), rank=0, world_size=1)
-    task, batch = case.task_and_batch()
-    for trainable in task.networks.values():
-        trainable.module.to(memory_format=torch.channels_last)
-    if ON_GPU:
-        compiler.compile_task(task)
-    step = bare_step(task, batch, precision.compute_type("auto", DEVICE), fused=True, capturable=ON_GPU)
-    if ON_GPU:
-        with torch.cuda.stream(stream := torch.cuda.Stream()):
-            step()
-        with torch.cuda.graph(graph := torch.cuda.CUDAGraph(), stream=stream, capture_error_mode="thread_local"):
-            step()
-        step = graph.replay
-    while True:
-        step()
-        clock.tick(case.batch_size)
-
-
 def against_plain(cases: list[Case], rounds: int, baselines: dict[str, Any] | None = None) -> Iterator[Row]:
     """`baselines` are loops like `plain_loop`, by name."""
     baselines = baselines or {"plain": plain_loop}
@@ -140,46 +121,3 @@ def against_plain(cases: list[Case], rounds: int, baselines: dict[str, Any] | No
             yield compared(f"train {case}, against {name}: images/s", ours.rate, results[case, name].rate)
             yield compared(f"train {case}, against {name}: peak GB", ours.gigabytes, results[case, name].gigabytes)
         yield {"what": f"train {case}: seconds to the first step", "t2igan": ours.first_seconds}
-
-
-def _command_speeds(case: Case, *settings: str, **options: Any) -> list[float]:
-    """The images/s in each line of a whole `t2igan train`. On a GPU it runs under torchrun, and so without Ray."""
-    scratch = Path(tempfile.mkdtemp(dir=case.shards.parent))
-    torchrun = [sys.executable, "-m", "torch.distributed.run", "--master-addr=127.0.0.1", "-m", "t2igan"]
-    command = [*(torchrun if ON_GPU else T2IGAN), "train", case.preset, "--data", case.shards, "--out", scratch / "run"]
-    command += [f"--set={s}" for s in (case.skip_pretraining(scratch / "encoder"), "eval.every=0", *settings)]
-    command.append("--set=train.cuda_graphs=true")
-    timed(command, scratch / "run", **options)
-    return [line["images_per_second"] for line in Run(scratch / "run").metrics.read()]
-
-
-def overhead(case: Case, rounds: int) -> Iterator[Row]:
-    """First taking turns. Then a whole command, with one checkpoint whose cost is spread over the default period."""
-    period, window, lines = (5000, 100, 16) if ON_GPU else (0, 1, 7)
-    loops = {"ours": functools.partial(our_loop, case), "bare": functools.partial(bare_loop, case)}
-    ours, bare = (result.rate for result in take_turns(loops, rounds, lambda _: not ON_GPU).values())
-    yield compared(f"a worker's loop, {case}, against the bare step: images/s", ours, bare)
-    settings = f"train.steps={lines * window}", f"train.log_every={window}", f"train.compile={str(ON_GPU).lower()}"
-    speeds = _command_speeds(
-        case, *settings, "checkpoint.every=0", f"checkpoint.keep_every={(lines // 2 + 1) * window}"
-    )
-    seconds = [case.batch_size / speed for speed in speeds[1:]]
-    usual = statistics.median(seconds)
-    checkpoint = max(0.0, window * sum(step - usual for step in seconds[lines // 2 :]))
-    steps_between = period or 60 * case.config().checkpoint.minutes / usual
-    whole = case.batch_size / (usual + checkpoint / steps_between)
-    yield compared(f"t2igan train {case}, against the bare step: images/s", whole, bare)
-    yield {"what": f"t2igan train {case}: seconds that a checkpoint costs", "t2igan": checkpoint}
-
-
-def second_worker(case: Case, rounds: int) -> Iterator[Row]:
-    def speed(workers: int) -> float:
-        settings = f"train.workers={workers}", f"train.batch_size={workers * case.batch_size}", "train.steps=75"
-        cores = sorted(os.sched_getaffinity(0))[:workers]
-        speeds = _command_speeds(
-            case, *settings, "train.log_every=15", preexec_fn=lambda: os.sched_setaffinity(0, cores)
-        )
-        return statistics.median(speeds[1:])
-
-    speeds = interleaved({workers: functools.partial(speed, workers) for workers in (2, 1)}, rounds)
-    yield compared(f"t2igan train {case}, two one-core workers against one: images/s", speeds[2], speeds[1])
