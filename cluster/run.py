@@ -143,9 +143,11 @@ class Run:
 
     def best_snapshot(self) -> UPath:
         """The one with the lowest FID, or the latest if none is scored."""
-        steps, best = self.snapshots.steps(), self.read("best")
-        if not steps:
+        if not (steps := self.snapshots.steps()):
             raise RunError(f"{self.root} has no snapshot yet. `t2igan status` shows how far it is.")
+        return self.best_among(steps, self.read("best"))
+
+    def best_among(self, steps: list[int], best: Line | None) -> UPath:
         return self.snapshots[best["step"] if best and best["step"] in steps else steps[-1]]
 
     def good_scores(self) -> list[Line]:

@@ -75,7 +75,7 @@ def read_status(run: Run) -> Status:
     status = state["status"] if state else "stopped"
     if status == "running" and not lease.is_alive(state):
         status = "dead"
-    scores, snapshots = run.scores.read(), run.snapshots.steps()
+    scores, best, snapshots = run.scores.read(), run.read("best"), run.snapshots.steps()
     good = [score for score in scores if "failed" not in score]
     step, speed = progress.get("step", 0), progress.get("steps_per_second")
     if status == "running" and time.time() - progress.get("time", 0) > STALE_SECONDS:
@@ -96,7 +96,7 @@ def read_status(run: Run) -> Status:
         unscored=sorted(set(snapshots) - {score["step"] for score in scores}) if config.eval.every else [],
         failed_scores=[score["step"] for score in scores if "failed" in score],
         latest_score=good[-1] if good else None,
-        best_score=run.read("best"),
-        best_snapshot=str(run.best_snapshot()) if snapshots else None,
+        best_score=best,
+        best_snapshot=str(run.best_among(snapshots, best)) if snapshots else None,
         metrics=run.metrics.last(),
     )

@@ -9,12 +9,13 @@ from gan.config import Settings
 class Backbone(NamedTuple):
     weights: str
     maps: tuple[int, ...]  # timm's indices. The last is pooled, and the one before it has the regions.
-    widths: tuple[int, ...]
+    region_width: int
+    pooled_width: int
 
 
 BACKBONES = {
-    "inception": Backbone(weights.INCEPTION, (2, 3, 4), (288, 768, 2048)),
-    "resnet18": Backbone(weights.RESNET18, (1, 2, 3), (64, 128, 256)),
+    "inception": Backbone(weights.INCEPTION, (2, 3, 4), 768, 2048),
+    "resnet18": Backbone(weights.RESNET18, (1, 2, 3), 128, 256),
 }
 
 

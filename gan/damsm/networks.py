@@ -18,8 +18,8 @@ class ImageEncoder(nn.Module):
         super().__init__()
         backbone = BACKBONES[config.backbone]
         self.backbone = FeatureMaps(backbone.weights, list(backbone.maps), config.backbone_resolution, backbone_state)
-        regions = nn.Linear(backbone.widths[-2], config.size, bias=False)
-        whole = nn.Linear(backbone.widths[-1], config.size)
+        regions = nn.Linear(backbone.region_width, config.size, bias=False)
+        whole = nn.Linear(backbone.pooled_width, config.size)
         for layer in regions, whole:
             nn.init.uniform_(layer.weight, -0.1, 0.1)
         self.projections = nn.ModuleDict({"regions": regions, "whole": whole})

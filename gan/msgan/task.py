@@ -18,7 +18,7 @@ from gan.text.encoders import Encoders
 class MsganTask(GanTask):
     def __init__(self, config: MsganConfig, encoders: Encoders) -> None:
         wanted = config.damsm_weight or config.feature_discriminators
-        self.image_encoder, self.own = encoders.image_encoder() if wanted else None, config
+        self.image_encoder = encoders.image_encoder() if wanted else None
         self.backbone = self.image_encoder.backbone if self.image_encoder and config.feature_discriminators else None
         sizes, text_size = config.sizes[:-1] if self.backbone else config.sizes, encoders.text.size
         self.stages: list[Discriminator | FeatureDiscriminator] = [Discriminator(config, s, text_size) for s in sizes]
@@ -59,7 +59,7 @@ class MsganTask(GanTask):
         pairs = zip(self.stages, generated.images, strict=True)
         terms = summed_by_name([generator_terms(stage.judge(stage(images), text.sentence)) for stage, images in pairs])
         terms["g_kl"] = kl_loss(generated.mean, generated.log_variance)
-        if self.image_encoder and self.own.damsm_weight:
+        if self.image_encoder and self.weights["g_damsm_word"]:
             maps = generated.images if self.backbone else self.image_encoder.backbone(generated.images[-1])
             image, groups = self.image_encoder.project(maps), batch.groups
             terms["g_damsm_word"] = matching_loss(word_scores(image.regions, text.words, text.word_weights), groups)
