@@ -33,6 +33,8 @@ class PpanConfig(GanConfig):
     """β₃, the weight of L3 for the discriminator."""
     kl_weight: pydantic.NonNegativeFloat = 4.0
     """λ₄, the weight of the conditioning's KL loss."""
+    rescaled: bool = False
+    """Scale the first weights and the discriminators for narrow networks at high rates (models.md)."""
 
     @property
     def pretrained_networks(self) -> list[str]:

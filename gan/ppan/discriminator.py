@@ -9,6 +9,11 @@ from gan.convolution import Conv
 from gan.layers import conv3x3, norm_leaky, with_sentence
 from gan.ppan.config import PpanConfig
 
+# With `rescaled`. Up to its first BatchNorm the trunk has no bias, so without a shift it cannot see a batch's contrast.
+INPUT_SHIFT = 0.3
+# At the trunk's rate, one step of Adam would move the heads' outputs past their least-squares targets.
+HEAD_SCALE = 0.2
+
 
 class Verdict(NamedTuple):
     pair: Tensor  # [batch]: D¹, whether the image is real and fits the text
@@ -21,6 +26,7 @@ class Discriminator(nn.Module):
         super().__init__()
         top, self.finest = 8 * config.discriminator_width, size == config.resolution
         widths = [max(top >> halvings, 1) for halvings in reversed(range((size // 8).bit_length() - 1))]
+        self.shift, self.head_scale = (INPUT_SHIFT, HEAD_SCALE) if config.rescaled else (0.0, 1.0)
         self.trunk = nn.Sequential(
             conv3x3(3, widths[0], stride=2),
             nn.LeakyReLU(0.2, inplace=True),
@@ -37,10 +43,11 @@ class Discriminator(nn.Module):
 
     def forward(self, images: Tensor) -> tuple[Tensor, Tensor]:
         """What `judge` takes: the 4×4 features, and the local head's map (5×5 at the finest scale, else 1×1)."""
-        wide = self.trunk(images)
+        wide = self.trunk(images + self.shift)
         features = self.shrink(wide)
-        return features, self.local(wide if self.finest else features).flatten(1)
+        return features, self.head_scale * self.local(wide if self.finest else features).flatten(1)
 
     def judge(self, features: Tensor, local: Tensor, sentence: Tensor) -> Verdict:
         fused = self.fuse(with_sentence(features, self.text(sentence)))
-        return Verdict(self.pair(fused).flatten(), local, self.classify(fused) if self.classify else None)
+        pair = self.head_scale * self.pair(fused).flatten()
+        return Verdict(pair, local, self.classify(fused) if self.classify else None)

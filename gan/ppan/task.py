@@ -20,6 +20,7 @@ class PpanTask(GanTask):
     def __init__(self, config: PpanConfig, encoders: Encoders, classes: int) -> None:
         self.scales = [Discriminator(config, size, encoders.text.size, classes) for size in config.sizes]
         super().__init__(config, encoders, nn.ModuleList(self.scales))
+        self.rescaled = config.rescaled
         self.weights = {
             **dict.fromkeys(["d_pair", "d_local", "g_pair", "g_local"], 1.0),
             "d_class": config.discriminator_class_weight,
@@ -56,6 +57,6 @@ class PpanTask(GanTask):
 
     def initialise_layer(self, module: nn.Module) -> None:
         if isinstance(module, nn.Conv2d | nn.Linear):
-            nn.init.normal_(module.weight, std=0.02)
+            nn.init.normal_(module.weight, std=module.weight[0].numel() ** -0.5 if self.rescaled else 0.02)
             if module.bias is not None:
                 nn.init.zeros_(module.bias)

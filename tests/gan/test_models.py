@@ -7,7 +7,7 @@ from torch.nn import functional as F
 from gan import weights
 from gan.average import AverageGenerator
 from gan.backbones import pretrained
-from gan.layers import freeze
+from gan.layers import freeze, to_unit_range
 from gan.msgan.config import MsganConfig
 from gan.msgan.discriminator import Discriminator, FeatureDiscriminator
 from gan.msgan.generator import Modulation
@@ -184,6 +184,14 @@ def test_no_loss_of_ppan_gains_from_fading_the_images(encoders, batch):
     images = [contrast.requires_grad_() * image for image in generated.images]
     loss, terms = task.generator_loss(batch, text, generated._replace(images=images))
     assert torch.autograd.grad(loss, contrast)[0].abs() < 0.01 * terms["g_perceptual"]
+
+
+@pytest.mark.parametrize("rescaled", [False, True])
+def test_only_rescaled_discriminators_tell_a_faded_batch_from_the_real_one(rescaled, encoders, batch):
+    torch.manual_seed(0)
+    discriminator = PpanConfig(**SMALL, rescaled=rescaled).build_task(encoders, 3).scales[-1]
+    real, faded = (discriminator(contrast * to_unit_range(batch.pixels))[0] for contrast in (1, 0.5))
+    assert ((real - faded).norm() / real.norm() > 0.05) == rescaled
 
 
 def test_the_generators_update_leaves_the_discriminators_gradients_alone(encoders, batch):

@@ -19,7 +19,7 @@ SHORT = [
 ]
 MODELS = {
     "msgan-small": ["model.damsm_weight=0"],
-    "ppan-small": ["model.perceptual_weight=0", "model.discriminator_class_weight=3", "train.steps=150"],
+    "ppan-small": ["train.steps=150"],
     "fast-small": ["model.resolution=32", "model.stages=2", "model.damsm_weight=0", "train.steps=150"],
 }
 LEARNT = 0.4
@@ -55,9 +55,10 @@ def test_bf16_learns_as_fp32_does(train):
     assert half > LEARNT and half == pytest.approx(full, abs=0.2)
 
 
-def test_they_do_not_when_the_text_is_cut_off_from_the_generator(train, monkeypatch):
+@pytest.mark.parametrize("preset", MODELS)
+def test_they_do_not_when_the_text_is_cut_off_from_the_generator(train, preset, monkeypatch):
     def generate(task, text, noise, connected=GanTask.generate):
         return connected(task, Text(*map(torch.zeros_like, text[:2]), text.word_weights), noise)
 
     monkeypatch.setattr(GanTask, "generate", generate)
-    assert agreement(train("msgan-small")) < LEARNT
+    assert agreement(train(preset)) < LEARNT

@@ -50,7 +50,8 @@ def test_real_steps_give_finite_losses_and_reach_every_parameter(preset, real_sh
 def test_ppans_perceptual_term_is_neither_nil_nor_dominant(real_shards, ranks):
     from cluster.trainer.stepper import Stepper
 
-    config, dataset = load_config("ppan-small", ["train.precision=fp32"]), Dataset(real_shards("flowers", 64))
+    config = load_config("ppan-small", ["train.precision=fp32", "model.perceptual_weight=0.1"])
+    dataset = Dataset(real_shards("flowers", 64))
     task = config.model.build_task(damsm_task(config, dataset).encoders(), len(dataset.manifest.classes))
     task.initialise()
     stepper, source = Stepper(task, config.train, ranks), batches(dataset, config, task, 16)
