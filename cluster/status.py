@@ -31,10 +31,15 @@ class Status:
     best_snapshot: str | None  # Its folder.
     metrics: Line | None
 
+    @property
+    def throughput(self) -> str:
+        rate = self.images_per_second
+        return f"{rate:.{2 if rate < 10 else 0}f} images/s" if rate else "-"
+
     def summary(self) -> str:
         parts = [f"{self.phase} step {self.step}/{self.steps}"] if self.phase else []
         if self.images_per_second:
-            parts.append(f"{self.images_per_second:.1f} images/s")
+            parts.append(self.throughput)
         if self.seconds_left:
             parts.append(f"{datetime.timedelta(seconds=round(self.seconds_left))} left")
         if self.latest_score:
@@ -50,7 +55,7 @@ class Status:
             "phase": self.phase or "not started",
             "step": f"{self.step} of {self.steps}",
             "workers": self.workers,
-            "throughput": f"{self.images_per_second:.1f} images/s" if self.images_per_second else "-",
+            "throughput": self.throughput,
             "time left": datetime.timedelta(seconds=round(self.seconds_left)) if self.seconds_left else "-",
             "restarts": self.restarts,
             "latest score": scored(self.latest_score),
@@ -77,10 +82,11 @@ def read_status(run: Run) -> Status:
         status = "dead"
     scores, best, snapshots = run.scores.read(), run.read("best"), run.snapshots.steps()
     good = [score for score in scores if "failed" not in score]
-    step, speed = progress.get("step", 0), progress.get("steps_per_second")
+    steps = config.encoder.steps if progress.get("phase") == "encoder" else config.train.steps
+    step = min(progress.get("step", 0), steps)  # A killed run may have been further, and then told to end sooner.
+    speed = progress.get("steps_per_second")
     if status == "running" and time.time() - progress.get("time", 0) > STALE_SECONDS:
         speed = None  # No workers are running just now.
-    steps = config.encoder.steps if progress.get("phase") == "encoder" else config.train.steps
     return Status(
         run=run.name,
         status=status,

@@ -145,6 +145,11 @@ def test_a_stopped_run_can_be_ended_where_it_is(copied, train):
     assert not copied.is_trained(6) and train().is_trained(6)
 
 
+def test_status_shows_a_slow_rate_and_no_step_past_the_end(copied):
+    copied.write("progress", copied.read("progress") | {"step": 9, "steps_per_second": 0.005})
+    assert read_status(copied).summary() == "gan step 6/6, 0.04 images/s"
+
+
 @pytest.mark.parametrize("content", ['{"experiment": 1}', "not JSON"])
 def test_another_tools_folder_is_left_alone(train, tmp_path, content):
     (tmp_path / "run").mkdir()
