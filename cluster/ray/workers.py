@@ -40,7 +40,7 @@ class _OwnRendezvous(BackendConfig):
 
 class _Trainer(DataParallelTrainer):
     def _create_default_callbacks(self) -> list[Any]:
-        unwanted: list[type] = [DatasetsCallback]  # It starts two processes, for Ray data sets that we do not pass.
+        unwanted: list[type] = [DatasetsCallback]  # It starts an actor for Ray data sets that we do not pass.
         if not get_dashboard_url():  # The clean-up actor would ask for it every second, and flood the log.
             unwanted.append(PlacementGroupCleanerCallback)
         return [callback for callback in super()._create_default_callbacks() if type(callback) not in unwanted]
