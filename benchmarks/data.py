@@ -13,13 +13,13 @@ from typing import Any
 from PIL import Image
 
 from benchmarks.measure import T2IGAN, Row, compared, interleaved, timed
-from cluster import machine
-from shards.dataset import Dataset
-from shards.prepare import prepare
-from shards.record import Record
-from shards.sources import read_source
-from shards.storage import locate
-from shards.stream import stream
+from t2igan.cluster import machine
+from t2igan.shards.dataset import Dataset
+from t2igan.shards.prepare import prepare
+from t2igan.shards.record import Record
+from t2igan.shards.sources import read_source
+from t2igan.shards.storage import locate
+from t2igan.shards.stream import stream
 
 COCO_IMAGES, BATCH = 123_000, 20
 

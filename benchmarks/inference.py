@@ -14,13 +14,13 @@ import t2igan
 from benchmarks.measure import ON_GPU, T2IGAN, Clock, Row, compared, interleaved, take_turns, timed
 from benchmarks.plain import plain_models
 from benchmarks.training import Case
-from cluster import admission
-from cluster.run import Run, write_files
-from gan import bundle
-from gan.scores.extractor_files import extractor_file
-from gan.snapshot import Snapshot
-from shards.dataset import Dataset
-from shards.stream import fixed_batch
+from t2igan.cluster.run import admission
+from t2igan.cluster.run.directory import Run, write_files
+from t2igan.gan.files import bundle
+from t2igan.gan.scores.extractor_files import extractor_file
+from t2igan.gan.snapshot import Snapshot
+from t2igan.shards.dataset import Dataset
+from t2igan.shards.stream import fixed_batch
 
 CAPTIONS_AT_ONCE = 128 if ON_GPU else 8
 SCORED_IMAGES = 2048 if ON_GPU else 200

@@ -17,10 +17,10 @@ import torch
 from benchmarks.measure import ON_GPU, T2IGAN, Clock, Row, compared, interleaved, take_turns, timed
 from benchmarks.plain import bare_step
 from benchmarks.training import DEVICE, PATIENT, Case
-from cluster.run import Run
-from cluster.trainer import compiler, precision
-from cluster.trainer.ranks import Ranks
-from cluster.trainer.saver import Saver
+from t2igan.cluster.run.directory import Run
+from t2igan.cluster.trainer import compiler, precision
+from t2igan.cluster.trainer.ranks import Ranks
+from t2igan.cluster.trainer.saver import Saver
 
 STEPS_A_LINE = 100 if ON_GPU else 1
 

@@ -8,10 +8,10 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional as F
 
-from gan import layers
-from gan.convolution import Conv, UpConv
-from gan.msgan import generator
-from gan.task import Batch, Task
+from t2igan.gan.models.msgan import generator
+from t2igan.gan.nn import layers
+from t2igan.gan.nn.convolution import Conv, UpConv
+from t2igan.gan.task import Batch, Task
 
 
 def _up_convolution(layer: UpConv, features: Tensor) -> Tensor:
@@ -26,15 +26,15 @@ def _in_nchw(function: Callable[..., Tensor]) -> Callable[..., Tensor]:
 def plain_models() -> Iterator[None]:
     """Build and run them inside this."""
     replacements = {
-        "gan.backbones.freeze": lambda network: network.eval().requires_grad_(False),
-        "gan.backbones.resize": lambda images, size: F.interpolate(images, (size, size), mode="bilinear"),
-        "gan.snapshot.freeze": lambda network: network.eval().requires_grad_(False),
-        "gan.layers.ChannelGLU.forward": lambda _, features: F.glu(features, dim=1),
-        "gan.layers.FirstMap.forward": lambda _, flat: flat.unflatten(1, (-1, 4, 4)),
-        "gan.msgan.generator.as_map": _in_nchw(generator.as_map),
-        "gan.msgan.discriminator.with_sentence": _in_nchw(layers.with_sentence),
-        "gan.ppan.discriminator.with_sentence": _in_nchw(layers.with_sentence),
-        "gan.task._without_gradients": contextlib.nullcontext,
+        "t2igan.gan.nn.backbones.freeze": lambda network: network.eval().requires_grad_(False),
+        "t2igan.gan.nn.backbones.resize": lambda images, size: F.interpolate(images, (size, size), mode="bilinear"),
+        "t2igan.gan.snapshot.freeze": lambda network: network.eval().requires_grad_(False),
+        "t2igan.gan.nn.layers.ChannelGLU.forward": lambda _, features: F.glu(features, dim=1),
+        "t2igan.gan.nn.layers.FirstMap.forward": lambda _, flat: flat.unflatten(1, (-1, 4, 4)),
+        "t2igan.gan.models.msgan.generator.as_map": _in_nchw(generator.as_map),
+        "t2igan.gan.models.msgan.discriminator.with_sentence": _in_nchw(layers.with_sentence),
+        "t2igan.gan.models.ppan.discriminator.with_sentence": _in_nchw(layers.with_sentence),
+        "t2igan.gan.task._without_gradients": contextlib.nullcontext,
     }
     with contextlib.ExitStack() as patches:
         patches.enter_context(mock.patch.object(Conv, "forward", nn.Conv2d.forward))

@@ -15,17 +15,17 @@ from matplotlib.figure import Figure
 from torch import Tensor
 from torch.nn import functional as F
 
-from cluster import machine
-from cluster.batches import pixels_on
-from cluster.run import Run
-from cluster.trainer import precision
-from gan import pictures
-from gan.backbones import pretrained
-from gan.scores import alignment, distances
-from gan.scores.extractors import ClipImageEncoder, TorchvisionInception
-from gan.snapshot import Snapshot, default_device
-from gan.text.clip import ClipEncoder
-from shards.stream import Batch, fixed_batch
+from t2igan.cluster import machine
+from t2igan.cluster.batches import pixels_on
+from t2igan.cluster.run.directory import Run
+from t2igan.cluster.trainer import precision
+from t2igan.gan.files import pictures
+from t2igan.gan.nn.backbones import pretrained
+from t2igan.gan.scores import alignment, distances
+from t2igan.gan.scores.extractors import ClipImageEncoder, TorchvisionInception
+from t2igan.gan.snapshot import Snapshot, default_device
+from t2igan.gan.text.clip import ClipEncoder
+from t2igan.shards.stream import Batch, fixed_batch
 
 DINO, DINO_SIDE = "timm/vit_small_patch14_dinov2.lvd142m", 112
 DEVICE = default_device()

@@ -12,18 +12,19 @@ import torch
 
 from benchmarks.measure import ON_GPU, Clock, Row, compared, take_turns
 from benchmarks.plain import bare_step, plain_models
-from cluster import admission, machine
-from cluster.batches import model_batch
-from cluster.config import RunConfig
-from cluster.run import Run, write_files
-from cluster.trainer.pulse import Pulse
-from cluster.trainer.ranks import Ranks
-from gan import bundle
-from gan.task import Batch, Task
-from gan.text.vocabulary import build_vocabulary
-from shards.dataset import Dataset
-from shards.stream import fixed_batch
+from t2igan.cluster import machine
+from t2igan.cluster.batches import model_batch
+from t2igan.cluster.run import admission
+from t2igan.cluster.run.config import RunConfig
+from t2igan.cluster.run.directory import Run, write_files
+from t2igan.cluster.trainer.pulse import Pulse
+from t2igan.cluster.trainer.ranks import Ranks
+from t2igan.gan.files import bundle
+from t2igan.gan.task import Batch, Task
+from t2igan.gan.text.vocabulary import build_vocabulary
 from t2igan.settings import load_config
+from t2igan.shards.dataset import Dataset
+from t2igan.shards.stream import fixed_batch
 
 DEVICE = torch.device("cuda:0" if ON_GPU else "cpu")
 MODELS = ("attngan-cub", "msgan-cub", "msgan-coco", "ppan-cub", "damsm")
@@ -54,7 +55,7 @@ class Case:
         return load_config(self.preset, [*self.settings, *more])
 
     def damsm(self) -> Any:
-        from gan.damsm.task import DamsmTask
+        from t2igan.gan.models.damsm.task import DamsmTask
 
         encoder = self.config().encoder
         return DamsmTask(encoder.damsm, build_vocabulary(Dataset(self.shards).captions("train")), encoder.rate)
@@ -81,7 +82,7 @@ class Case:
 def our_loop(case: Case, clock: Clock) -> None:
     """What a worker of `t2igan train` runs, with the preset's settings and, on a GPU, CUDA graphs."""
     ranks = Ranks.join(DEVICE, store=torch.distributed.HashStore(), rank=0, world_size=1)
-    from cluster.trainer.loop import train
+    from t2igan.cluster.trainer.loop import train
 
     def after_step(pulse: Pulse, step: int, original: Callable[..., Any] = Pulse.after_step) -> Any:
         clock.tick(case.batch_size)

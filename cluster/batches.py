@@ -4,9 +4,9 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from gan.task import Batch
-from gan.text.encoder import TextEncoder
-from shards import stream
+from t2igan.gan.task import Batch
+from t2igan.gan.text.encoder import TextEncoder
+from t2igan.shards import stream
 
 
 def to_device(values: np.ndarray | Tensor, device: torch.device) -> Tensor:

@@ -1,5 +1,5 @@
-from gan.errors import ModelError
-from shards.errors import DataError
+from t2igan.gan.errors import ModelError
+from t2igan.shards.errors import DataError
 
 
 class RunError(Exception):

@@ -3,7 +3,7 @@
 import json
 from pathlib import Path
 
-from gan.config import GanConfig, Settings
+from t2igan.gan.config import GanConfig, Settings
 from t2igan.settings import MODELS, TABLES
 
 PAGE = Path(__file__).with_suffix(".md")

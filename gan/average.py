@@ -6,8 +6,8 @@ from collections.abc import Iterable
 import torch
 from torch import nn
 
-from gan.generator import Generator
-from gan.text.encoder import Text
+from t2igan.gan.generator import Generator
+from t2igan.gan.text.encoder import Text
 
 
 class AverageGenerator:

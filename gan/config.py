@@ -4,13 +4,13 @@ from typing import TYPE_CHECKING, Self
 
 import pydantic
 
-from gan.errors import ModelError
+from t2igan.gan.errors import ModelError
 
 if TYPE_CHECKING:
-    from gan.generator import Generator
-    from gan.task import GanTask
-    from gan.text.encoder import TextEncoder
-    from gan.text.encoders import Encoders
+    from t2igan.gan.generator import Generator
+    from t2igan.gan.task import GanTask
+    from t2igan.gan.text.encoder import TextEncoder
+    from t2igan.gan.text.pair import Encoders
 
 MIN_RESOLUTION = 16
 

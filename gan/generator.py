@@ -4,7 +4,7 @@ from typing import NamedTuple
 
 from torch import Tensor, nn
 
-from gan.text.encoder import Text
+from t2igan.gan.text.encoder import Text
 
 
 class Generated(NamedTuple):

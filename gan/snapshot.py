@@ -11,13 +11,13 @@ import torch
 from torch import Tensor
 from upath import UPath
 
-from gan import bundle
-from gan.config import GanConfig
-from gan.generator import Generator
-from gan.layers import freeze, to_pixels
-from gan.models import read_model
-from gan.text.encoder import Text
-from gan.text.encoders import Encoders
+from t2igan.gan.config import GanConfig
+from t2igan.gan.files import bundle
+from t2igan.gan.generator import Generator
+from t2igan.gan.nn.layers import freeze, to_pixels
+from t2igan.gan.registry import read_model
+from t2igan.gan.text.encoder import Text
+from t2igan.gan.text.pair import Encoders
 
 GPU_BATCH = 32
 

@@ -8,11 +8,11 @@ from typing import NamedTuple
 import torch
 from torch import Tensor, nn
 
-from gan.config import GanConfig
-from gan.generator import Generated
-from gan.scores.alignment import groups_of
-from gan.text.encoder import Text, TextEncoder
-from gan.text.encoders import Encoders
+from t2igan.gan.config import GanConfig
+from t2igan.gan.generator import Generated
+from t2igan.gan.scores.alignment import groups_of
+from t2igan.gan.text.encoder import Text, TextEncoder
+from t2igan.gan.text.pair import Encoders
 
 
 class Batch(NamedTuple):

@@ -5,8 +5,8 @@ import os
 
 from upath import UPath
 
-from shards import storage
-from shards.errors import DataError
+from t2igan.shards import storage
+from t2igan.shards.errors import DataError
 
 
 class DownloadCache:

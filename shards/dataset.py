@@ -11,11 +11,11 @@ from typing import Any
 
 import numpy as np
 
-from shards import storage
-from shards.cache import DownloadCache
-from shards.errors import DataError
-from shards.manifest import File, read_manifest
-from shards.tars import index_tar
+from t2igan.shards import storage
+from t2igan.shards.cache import DownloadCache
+from t2igan.shards.errors import DataError
+from t2igan.shards.manifest import File, read_manifest
+from t2igan.shards.tars import index_tar
 
 DEFAULT_CACHE_GB = 10.0
 

@@ -8,7 +8,7 @@ import numpy as np
 from cykooz_resizer import CropBox, FilterType, ResizeAlg, ResizeOptions, Resizer
 from PIL import Image, ImageCms, ImageOps
 
-from shards.record import Box
+from t2igan.shards.record import Box
 
 MAX_PIXELS = 150_000_000
 MAX_ASPECT = 2  # The ends of a panorama are cut off: a caption seldom describes them.

@@ -5,8 +5,8 @@ import json
 import pydantic
 from upath import UPath
 
-from shards import storage
-from shards.errors import DataError
+from t2igan.shards import storage
+from t2igan.shards.errors import DataError
 
 FORMAT_VERSION = 1
 MANIFEST = "manifest.json"

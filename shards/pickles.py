@@ -5,7 +5,7 @@ import pickle
 from pathlib import Path
 from typing import Any
 
-from shards.errors import DataError
+from t2igan.shards.errors import DataError
 
 _ARRAY_PARTS = {
     ("numpy", "ndarray"),

@@ -5,7 +5,7 @@ import math
 import re
 from dataclasses import dataclass, replace
 
-from shards.record import Record
+from t2igan.shards.record import Record
 
 TEST_SHARE = 0.1
 MAX_HELD_OUT = 10_000

@@ -9,12 +9,12 @@ from pathlib import Path
 
 from upath import UPath
 
-from shards import storage
-from shards.errors import DataError
-from shards.manifest import MANIFEST, SKIPPED, File, Manifest, Split, read_manifest
-from shards.plan import Plan, ShardPlan, Skip, plan_shards
-from shards.sources import read_source
-from shards.write import UNFINISHED, read_receipt, source_checksum, write_shard
+from t2igan.shards import storage
+from t2igan.shards.errors import DataError
+from t2igan.shards.manifest import MANIFEST, SKIPPED, File, Manifest, Split, read_manifest
+from t2igan.shards.plan import Plan, ShardPlan, Skip, plan_shards
+from t2igan.shards.sources import read_source
+from t2igan.shards.write import UNFINISHED, read_receipt, source_checksum, write_shard
 
 MIN_SIZE, MAX_SIZE = 16, 2048
 MAX_SKIPPED_SHARE = 0.1

@@ -10,7 +10,7 @@ import platformdirs
 import tenacity
 from upath import UPath
 
-from shards.errors import DataError
+from t2igan.shards.errors import DataError
 
 Location = str | os.PathLike[str] | UPath
 

@@ -8,9 +8,9 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from shards import images
-from shards.dataset import Dataset, Sample
-from shards.order import Draw, Order
+from t2igan.shards import images
+from t2igan.shards.dataset import Dataset, Sample
+from t2igan.shards.order import Draw, Order
 
 
 @dataclass(frozen=True)

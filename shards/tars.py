@@ -5,7 +5,7 @@ import tarfile
 from collections import defaultdict
 from typing import IO
 
-from shards.errors import DataError
+from t2igan.shards.errors import DataError
 
 Spans = dict[str, tuple[int, int]]  # A sample's files: suffix to offset and length.
 

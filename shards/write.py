@@ -11,10 +11,10 @@ import numpy as np
 import pydantic
 from upath import UPath
 
-from shards import images, storage
-from shards.manifest import Shard
-from shards.plan import ShardPlan, Skip
-from shards.tars import add_sample
+from t2igan.shards import images, storage
+from t2igan.shards.manifest import Shard
+from t2igan.shards.plan import ShardPlan, Skip
+from t2igan.shards.tars import add_sample
 
 UNFINISHED = ".unfinished"
 

@@ -1,3 +1,3 @@
-from t2igan.cli import main
+from t2igan.cli.app import main
 
 main()

@@ -12,10 +12,10 @@ import numpy as np
 from PIL import Image
 
 import t2igan
-from cluster.errors import RunError
-from gan import pictures
-from gan.errors import CaptionWarning
-from shards.sources.folder import read_lines
+from t2igan.cluster.errors import RunError
+from t2igan.gan.errors import CaptionWarning
+from t2igan.gan.files import pictures
+from t2igan.shards.sources.folder import read_lines
 
 if TYPE_CHECKING:
     from t2igan.model import Model

@@ -8,11 +8,11 @@ from typing import Any
 import numpy as np
 from PIL import Image, ImageOps
 
-from gan import pictures
-from shards import storage
-from shards.dataset import Dataset
-from shards.errors import DataError
-from shards.manifest import File
+from t2igan.gan.files import pictures
+from t2igan.shards import storage
+from t2igan.shards.dataset import Dataset
+from t2igan.shards.errors import DataError
+from t2igan.shards.manifest import File
 
 SHEET_IMAGES = 24
 

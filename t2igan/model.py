@@ -8,11 +8,11 @@ import torch
 from PIL import Image
 from upath import UPath
 
-from gan import pictures
-from gan.errors import CaptionWarning, ModelError
-from gan.snapshot import Sampling, Snapshot
-from gan.text.encoder import Text, blend
-from shards.plan import MAX_CAPTION_CHARACTERS, tidy
+from t2igan.gan.errors import CaptionWarning, ModelError
+from t2igan.gan.files import pictures
+from t2igan.gan.snapshot import Sampling, Snapshot
+from t2igan.gan.text.encoder import Text, blend
+from t2igan.shards.plan import MAX_CAPTION_CHARACTERS, tidy
 
 MAX_SEED = 2**63 - 1
 MAX_CONDITION_SAMPLES = 10_000

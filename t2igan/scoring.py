@@ -5,12 +5,12 @@ from typing import get_args
 
 from upath import UPath
 
-from cluster.config import EvalConfig, Measure
-from cluster.errors import RunError
-from cluster.evaluation.evaluator import IMAGE_MEASURES
-from cluster.journal import Line
-from cluster.run import Run
-from shards.dataset import Dataset
+from t2igan.cluster.errors import RunError
+from t2igan.cluster.evaluation.evaluator import IMAGE_MEASURES
+from t2igan.cluster.run.config.evaluation import EvalConfig, Measure
+from t2igan.cluster.run.directory import Run
+from t2igan.cluster.run.journal import Line
+from t2igan.shards.dataset import Dataset
 
 TITLES = {
     "fid": "FID",

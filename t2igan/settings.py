@@ -9,11 +9,11 @@ from typing import Any, get_args
 
 import pydantic
 
-from cluster.config import RunConfig
-from cluster.errors import RunError
-from gan.config import Settings
-from gan.models import ModelConfig
-from shards import storage
+from t2igan.cluster.errors import RunError
+from t2igan.cluster.run.config import RunConfig
+from t2igan.gan.config import Settings
+from t2igan.gan.registry import ModelConfig
+from t2igan.shards import storage
 
 PRESETS = Path(__file__).parent / "presets"
 MODELS: dict[str, type[Settings]] = {m.model_fields["name"].default: m for m in get_args(get_args(ModelConfig)[0])}

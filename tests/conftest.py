@@ -6,9 +6,9 @@ import hypothesis
 import pytest
 from huggingface_hub import constants
 
-from shards.prepare import prepare
-from shards.storage import locate
-from t2igan import shapes
+from t2igan.demo import shapes
+from t2igan.shards.prepare import prepare
+from t2igan.shards.storage import locate
 from tests import support
 
 hypothesis.settings.register_profile("quick", derandomize=True, deadline=None, max_examples=40, database=None)
@@ -63,7 +63,7 @@ def ranks():
     """This process as the only worker: on the GPU under `-m gpu`, else on the CPU."""
     import torch
 
-    from cluster.trainer.ranks import Ranks
+    from t2igan.cluster.trainer.ranks import Ranks
 
     device = torch.device("cuda:0" if torch.cuda.is_available() else "cpu")
     return Ranks.join(device, store=torch.distributed.HashStore(), rank=0, world_size=1)
@@ -96,7 +96,7 @@ def browser():
 @pytest.fixture
 def cli(capsys):
     """Runs the command line in this process, and returns its exit code, stdout and stderr."""
-    from t2igan.cli import main
+    from t2igan.cli.app import main
 
     def run(*arguments):
         capsys.readouterr()

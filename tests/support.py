@@ -15,12 +15,13 @@ from unittest import mock
 import psutil
 import pytest
 
-from cluster import admission
-from cluster.run import Run
-from gan import bundle
-from shards.dataset import Dataset
-from t2igan import load, shapes
+from t2igan import load
+from t2igan.cluster.run import admission
+from t2igan.cluster.run.directory import Run
+from t2igan.demo import shapes
+from t2igan.gan.files import bundle
 from t2igan.settings import load_config
+from t2igan.shards.dataset import Dataset
 
 REPOSITORY = Path(__file__).parent.parent
 REAL_DATA = Path(os.environ.get("T2IGAN_TEST_DATA", REPOSITORY.parent / "shared" / "data"))
@@ -70,7 +71,7 @@ def sets(*assignments):
 
 def train_here(ranks, out, shards, *assignments, preset="demo", origin=None, must_leave=lambda: False, base=TINY):
     """The real loop and engines, in this process and without Ray."""
-    from cluster.trainer.loop import train
+    from t2igan.cluster.trainer.loop import train
 
     run = Run(out)
     with admission.admitted(run, load_config(preset, [*base, *assignments]), Dataset(shards), origin):
@@ -223,7 +224,7 @@ def without_ray(folder):
     """A PYTHONPATH under which Ray is as good as not installed."""
     (folder / "no-ray").mkdir()
     (folder / "no-ray" / "sitecustomize.py").write_text("import sys\nsys.modules['ray'] = None\n")
-    return str(folder / "no-ray")
+    return os.pathsep.join([str(folder / "no-ray"), str(REPOSITORY)])
 
 
 def t2igan(folder, *arguments, before=(), **options):

@@ -12,8 +12,8 @@ import requests
 import yaml
 from packaging.requirements import Requirement
 
-from cluster import telemetry
-from cluster.run import Run
+from t2igan.cluster.monitor import telemetry
+from t2igan.cluster.run.directory import Run
 from t2igan.settings import load_config
 from tests import support
 from tests.support import wait_until

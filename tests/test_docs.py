@@ -4,7 +4,7 @@ import shlex
 import pytest
 
 from docs import configuration
-from t2igan.cli import app
+from t2igan.cli.app import app
 from t2igan.settings import load_config
 from tests.support import REPOSITORY
 

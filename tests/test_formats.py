@@ -7,9 +7,9 @@ import pytest
 from PIL import Image
 
 import t2igan
-from cluster.run import Run
-from gan.bundle import FORMAT_VERSIONS, read_fields
-from shards.manifest import FORMAT_VERSION
+from t2igan.cluster.run.directory import Run
+from t2igan.gan.files.bundle import FORMAT_VERSIONS, read_fields
+from t2igan.shards.manifest import FORMAT_VERSION
 from tests import support
 
 FORMATS = support.REPOSITORY / "tests" / "formats"

@@ -12,17 +12,17 @@ from typing import Any
 import numpy as np
 from upath import UPath
 
-from cluster.config import Measure
-from cluster.errors import RunError
-from cluster.evaluation.request import Chunk, Extractor, Features, Network, Pairs
-from cluster.journal import Line
-from gan import bundle, weights
-from gan.models import read_model
-from gan.scores import alignment, distances
-from gan.scores.extractor_files import file_checksum
-from shards import storage
-from shards.dataset import Dataset
-from shards.sources.folder import Folder
+from t2igan.cluster.errors import RunError
+from t2igan.cluster.evaluation.request import Chunk, Extractor, Features, Network, Pairs
+from t2igan.cluster.run.config.evaluation import Measure
+from t2igan.cluster.run.journal import Line
+from t2igan.gan.files import bundle, weights
+from t2igan.gan.registry import read_model
+from t2igan.gan.scores import alignment, distances
+from t2igan.gan.scores.extractor_files import file_checksum
+from t2igan.shards import storage
+from t2igan.shards.dataset import Dataset
+from t2igan.shards.sources.folder import Folder
 
 Extract = Callable[[list[Chunk]], Iterable[Features]]  # In the chunks' order.
 
@@ -77,13 +77,15 @@ class Evaluator:
         if "clip_score" in measures:
             score["clip_score"] = alignment.clip_score(fake["clip_image"], fake["clip_text"])
         if "vs" in measures:
-            from gan.scores.fitted import VisualSemanticSpace  # Only the fitted measures need torch in this process.
+            from t2igan.gan.scores.fitted import (
+                VisualSemanticSpace,  # Only the fitted measures need torch in this process.
+            )
 
             pairs = self._real(dataset, "train", resolution, MAX_FITTING_PAIRS, {"inception", "clip_text"})
             space = VisualSemanticSpace(pairs["inception"], pairs["clip_text"], _groups(pairs))
             score["vs"], score["vs_std"] = space.similarity(fake["inception"], fake["clip_text"])
         if "class_is" in measures:
-            from gan.scores.fitted import class_logits
+            from t2igan.gan.scores.fitted import class_logits
 
             test = self._real(dataset, "test", resolution, MAX_FITTING_PAIRS, {"inception"})
             known = test["labels"] >= 0
@@ -178,7 +180,7 @@ def in_this_process(batch_size: int | None = None) -> Extract:
 
     @functools.cache
     def worker() -> Callable[[Chunk], Features]:
-        from cluster.evaluation.features import FeatureWorker
+        from t2igan.cluster.evaluation.features import FeatureWorker
 
         return FeatureWorker(batch_size)
 

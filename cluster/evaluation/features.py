@@ -11,16 +11,16 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
-from cluster import machine
-from cluster.batches import pixels_on
-from cluster.evaluation.request import Chunk, Extractor, Features, Pairs
-from gan.layers import to_unit_range
-from gan.scores.extractors import ClipImageEncoder, build_extractor
-from gan.snapshot import Snapshot, default_device
-from shards import images, storage
-from shards.dataset import Dataset
-from shards.errors import DataError
-from shards.stream import fixed_batch
+from t2igan.cluster import machine
+from t2igan.cluster.batches import pixels_on
+from t2igan.cluster.evaluation.request import Chunk, Extractor, Features, Pairs
+from t2igan.gan.nn.layers import to_unit_range
+from t2igan.gan.scores.extractors import ClipImageEncoder, build_extractor
+from t2igan.gan.snapshot import Snapshot, default_device
+from t2igan.shards import images, storage
+from t2igan.shards.dataset import Dataset
+from t2igan.shards.errors import DataError
+from t2igan.shards.stream import fixed_batch
 
 MAX_BATCH_PIXELS = 2**24
 
@@ -96,7 +96,7 @@ class FeatureWorker:
 
     @functools.cached_property
     def _clip_text(self) -> Any:
-        from gan.text.clip import ClipEncoder
+        from t2igan.gan.text.clip import ClipEncoder
 
         return ClipEncoder.pretrained().to(self.device)
 

@@ -6,9 +6,9 @@ from typing import Literal
 
 import numpy as np
 
-from cluster.config import EvalConfig
-from gan import weights
-from gan.scores.extractor_files import ExtractorName, extractor_file, file_checksum
+from t2igan.cluster.run.config.evaluation import EvalConfig
+from t2igan.gan.files import weights
+from t2igan.gan.scores.extractor_files import ExtractorName, extractor_file, file_checksum
 
 Features = dict[str, np.ndarray]
 Network = Literal["inception", "clip_image", "clip_text", "damsm"]

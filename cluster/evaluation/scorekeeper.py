@@ -4,12 +4,12 @@ import threading
 import traceback
 from collections.abc import Callable
 
-from cluster.errors import USER_ERRORS
-from cluster.evaluation.evaluator import Evaluator
-from cluster.journal import Line
-from cluster.run import Run
-from cluster.status import describe_score
-from shards.dataset import Dataset
+from t2igan.cluster.errors import USER_ERRORS
+from t2igan.cluster.evaluation.evaluator import Evaluator
+from t2igan.cluster.monitor.status import describe_score
+from t2igan.cluster.run.directory import Run
+from t2igan.cluster.run.journal import Line
+from t2igan.shards.dataset import Dataset
 
 ATTEMPTS = 3
 PROTOCOL = ("extractor", "extractor_sha256", "samples", "real_samples", "data", "split", "resolution", "seed")

@@ -13,8 +13,8 @@ from urllib.parse import urlsplit
 
 import psutil
 
-from cluster import machine
-from cluster.errors import RunError
+from t2igan.cluster import machine
+from t2igan.cluster.errors import RunError
 
 OBJECT_STORE_BYTES = 2**29  # Only features and shard plans pass through it.
 _EMBEDDED_TOKEN = secrets.token_hex(32)  # Ray reads its token once a process, however often it is started.

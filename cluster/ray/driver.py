@@ -10,20 +10,22 @@ from concurrent.futures import wait
 
 from upath import UPath
 
-from cluster import admission, lease, telemetry
-from cluster.config import EvalConfig, RunConfig
-from cluster.display import Display
-from cluster.errors import RunError, Stopped
-from cluster.evaluation.evaluator import Evaluator, Extract, check_measures
-from cluster.evaluation.request import Extractor, fetch_weights
-from cluster.evaluation.scorekeeper import Scorekeeper
-from cluster.ray.connection import connected, require_listener
-from cluster.run import Run
-from cluster.status import read_status
-from shards import storage
-from shards.dataset import Dataset
-from shards.plan import ShardPlan
-from shards.write import UNFINISHED
+from t2igan.cluster.errors import RunError, Stopped
+from t2igan.cluster.evaluation.evaluator import Evaluator, Extract, check_measures
+from t2igan.cluster.evaluation.request import Extractor, fetch_weights
+from t2igan.cluster.evaluation.scorekeeper import Scorekeeper
+from t2igan.cluster.monitor import telemetry
+from t2igan.cluster.monitor.display import Display
+from t2igan.cluster.monitor.status import read_status
+from t2igan.cluster.ray.connection import connected, require_listener
+from t2igan.cluster.run import admission, lease
+from t2igan.cluster.run.config import RunConfig
+from t2igan.cluster.run.config.evaluation import EvalConfig
+from t2igan.cluster.run.directory import Run
+from t2igan.shards import storage
+from t2igan.shards.dataset import Dataset
+from t2igan.shards.plan import ShardPlan
+from t2igan.shards.write import UNFINISHED
 
 
 def write_shards(
@@ -45,7 +47,7 @@ def write_shards(
         display.progress() as report,
         connected(address, workers or 1),
     ):
-        from cluster.ray import nodes, sharding
+        from t2igan.cluster.ray import nodes, sharding
 
         image, marker = plans[0].records[0].path or "", str(root / UNFINISHED / "purpose")
         nodes.require_on_every_node({image: storage.locate(image).exists, str(root): storage.locate(marker).exists})
@@ -58,7 +60,7 @@ def train(
     if address:
         require_listener(address)  # Before the run directory is made.
     elif config.train.device == "gpu":
-        from cluster.trainer.ranks import require_gpu
+        from t2igan.cluster.trainer.ranks import require_gpu
 
         require_gpu()
     if config.eval.every:
@@ -90,15 +92,15 @@ def train(
 @contextlib.contextmanager
 def pool_on_cluster(address: str, config: EvalConfig) -> Iterator[Extract]:
     with connected(address):
-        from cluster.ray.pool import scoring_pool
+        from t2igan.cluster.ray.pool import scoring_pool
 
         with scoring_pool(f"t2igan-{uuid.uuid4().hex[:12]}", config) as extract:
             yield extract
 
 
 def _train_and_score(run: Run, dataset: Dataset, state: lease.State, stop: threading.Event, display: Display) -> None:
-    from cluster.ray import nodes
-    from cluster.ray.supervisor import Supervisor, in_background
+    from t2igan.cluster.ray import nodes
+    from t2igan.cluster.ray.supervisor import Supervisor, in_background
 
     config = run.config()
     # A run that has trained before was known to fit, so it may go on with what is left of its cluster.
@@ -108,7 +110,7 @@ def _train_and_score(run: Run, dataset: Dataset, state: lease.State, stop: threa
         supervisor.train()
         return
 
-    from cluster.ray.pool import scoring_pool
+    from t2igan.cluster.ray.pool import scoring_pool
 
     name = f"t2igan-{storage.sha256(os.fsencode(str(run.root)))[:12]}"
     training_over, abandoned = threading.Event(), threading.Event()
@@ -136,7 +138,7 @@ def _train_and_score(run: Run, dataset: Dataset, state: lease.State, stop: threa
 
 
 def _check_nodes(run: Run, dataset: Dataset) -> None:
-    from cluster.ray import nodes
+    from t2igan.cluster.ray import nodes
 
     root, identity, data, fingerprint = str(run.root), run.read("run"), str(dataset.root), dataset.manifest.fingerprint
     nodes.require_on_every_node(

@@ -7,8 +7,8 @@ import time
 import uuid
 from collections.abc import Callable, Iterator
 
-from cluster.errors import RunError
-from cluster.ray.connection import require_listener
+from t2igan.cluster.errors import RunError
+from t2igan.cluster.ray.connection import require_listener
 
 SECONDS_TO_SAVE = 300  # Between a stopped job's SIGTERM and its SIGKILL. Ray's default of 3 fits no checkpoint.
 

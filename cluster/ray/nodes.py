@@ -7,8 +7,8 @@ import ray
 from ray._private.state import state as cluster_state
 from ray.util.scheduling_strategies import NodeAffinitySchedulingStrategy
 
-from cluster.config import TrainConfig
-from cluster.errors import RunError
+from t2igan.cluster.errors import RunError
+from t2igan.cluster.run.config.train import TrainConfig
 
 PROBE_SECONDS = 120
 

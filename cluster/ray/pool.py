@@ -10,12 +10,12 @@ from typing import Any
 import ray
 from ray import serve
 
-from cluster import machine
-from cluster.config import EvalConfig
-from cluster.errors import USER_ERRORS, RunError
-from cluster.evaluation.evaluator import Extract
-from cluster.evaluation.request import Chunk, Features
-from cluster.ray import nodes
+from t2igan.cluster import machine
+from t2igan.cluster.errors import USER_ERRORS, RunError
+from t2igan.cluster.evaluation.evaluator import Extract
+from t2igan.cluster.evaluation.request import Chunk, Features
+from t2igan.cluster.ray import nodes
+from t2igan.cluster.run.config.evaluation import EvalConfig
 
 IDLE_SECONDS = 120
 CHUNK_SECONDS = 1800  # Includes waiting for a replica to be scheduled and to start.
@@ -34,7 +34,7 @@ class Scorer:
             os.environ["CUDA_VISIBLE_DEVICES"] = ""  # Ray leaves the trainers' GPUs in sight.
         import torch
 
-        from cluster.evaluation.features import FeatureWorker
+        from t2igan.cluster.evaluation.features import FeatureWorker
 
         torch.set_num_threads(machine.cores())
         self.worker = FeatureWorker()

@@ -9,9 +9,9 @@ from typing import Any
 import ray.data
 from upath import UPath
 
-from shards import storage
-from shards.plan import ShardPlan
-from shards.write import write_shard
+from t2igan.shards import storage
+from t2igan.shards.plan import ShardPlan
+from t2igan.shards.write import write_shard
 
 IMAGES_A_TASK = 1000
 

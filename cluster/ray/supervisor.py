@@ -7,11 +7,11 @@ from typing import TypeVar
 
 from ray.autoscaler.sdk import request_resources
 
-from cluster import admission, lease
-from cluster.errors import RunError, Stopped
-from cluster.ray import nodes
-from cluster.ray.workers import WorkersFailed, train_on_workers
-from cluster.run import Run
+from t2igan.cluster.errors import RunError, Stopped
+from t2igan.cluster.ray import nodes
+from t2igan.cluster.ray.workers import WorkersFailed, train_on_workers
+from t2igan.cluster.run import admission, lease
+from t2igan.cluster.run.directory import Run
 
 T = TypeVar("T")
 

@@ -16,10 +16,10 @@ from ray.train.v2._internal.exceptions import WorkerHealthCheckFailedError
 from ray.train.v2.api.config import FailureConfig
 from ray.train.v2.api.data_parallel_trainer import DataParallelTrainer
 
-from cluster import machine
-from cluster.errors import USER_ERRORS
-from cluster.ray import nodes
-from cluster.run import Run
+from t2igan.cluster import machine
+from t2igan.cluster.errors import USER_ERRORS
+from t2igan.cluster.ray import nodes
+from t2igan.cluster.run.directory import Run
 
 
 class WorkersFailed(Exception):
@@ -87,7 +87,7 @@ def train_on_workers(run: Run, count: int, on_gpu: bool) -> None:
 def _work(settings: dict) -> None:
     import torch
 
-    from cluster.trainer.ranks import Ranks
+    from t2igan.cluster.trainer.ranks import Ranks
 
     context = ray.train.get_context()
     rank, count = context.get_world_rank(), context.get_world_size()
@@ -104,7 +104,7 @@ def _work(settings: dict) -> None:
         device = get_device()
     ranks = Ranks.join(device, store=store, rank=rank, world_size=count)
 
-    from cluster.trainer.loop import train  # DeepSpeed chooses its accelerator on import, so only now.
+    from t2igan.cluster.trainer.loop import train  # DeepSpeed chooses its accelerator on import, so only now.
 
     node = ray.get_runtime_context().get_node_id()
     train(Run(settings["run"]), ranks, must_leave=lambda: node in nodes.draining_nodes())

@@ -5,9 +5,9 @@ from typing import Literal
 
 import torch
 
-from cluster import machine
-from gan.task import Task
-from shards import storage
+from t2igan.cluster import machine
+from t2igan.gan.task import Task
+from t2igan.shards import storage
 
 REPAYING_PIXELS = 5e9  # About what a GPU trains on in the time that repays a first compilation.
 

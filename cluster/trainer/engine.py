@@ -11,9 +11,9 @@ import torch
 from deepspeed import utils as zero
 from torch import Tensor, distributed
 
-from cluster.trainer.ranks import Ranks
-from gan.bundle import under, with_prefix
-from gan.task import Trainable
+from t2igan.cluster.trainer.ranks import Ranks
+from t2igan.gan.files.bundle import under, with_prefix
+from t2igan.gan.task import Trainable
 
 MOMENTS = ("exp_avg", "exp_avg_sq")
 BUCKET_ELEMENTS = 2**24

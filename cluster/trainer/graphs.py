@@ -10,8 +10,8 @@ from typing import NamedTuple
 import torch
 from torch import Tensor, nn
 
-from cluster.trainer.engine import Engine
-from gan.task import Batch, Update
+from t2igan.cluster.trainer.engine import Engine
+from t2igan.gan.task import Batch, Update
 
 Forward = Callable[[Batch], Iterator[Update]]
 

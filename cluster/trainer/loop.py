@@ -6,19 +6,19 @@ from collections.abc import Callable
 
 import torch
 
-from cluster import machine
-from cluster.batches import model_batch
-from cluster.errors import RunError
-from cluster.run import Run
-from cluster.trainer import compiler
-from cluster.trainer.meter import Meter
-from cluster.trainer.phases import EncoderPhase, GanPhase, Phase, Setting
-from cluster.trainer.pulse import Pulse
-from cluster.trainer.ranks import Ranks
-from cluster.trainer.saver import Saver
-from cluster.trainer.stepper import Stepper, seed_torch
-from gan import bundle
-from shards.stream import stream
+from t2igan.cluster import machine
+from t2igan.cluster.batches import model_batch
+from t2igan.cluster.errors import RunError
+from t2igan.cluster.run.directory import Run
+from t2igan.cluster.trainer import compiler
+from t2igan.cluster.trainer.meter import Meter
+from t2igan.cluster.trainer.phases import EncoderPhase, GanPhase, Phase, Setting
+from t2igan.cluster.trainer.pulse import Pulse
+from t2igan.cluster.trainer.ranks import Ranks
+from t2igan.cluster.trainer.saver import Saver
+from t2igan.cluster.trainer.stepper import Stepper, seed_torch
+from t2igan.gan.files import bundle
+from t2igan.shards.stream import stream
 
 MAX_DECODING_THREADS = 6
 

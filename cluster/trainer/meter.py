@@ -7,8 +7,8 @@ import psutil
 import torch
 from torch import Tensor
 
-from cluster.journal import Line
-from cluster.trainer.ranks import Ranks
+from t2igan.cluster.run.journal import Line
+from t2igan.cluster.trainer.ranks import Ranks
 
 
 class Meter:

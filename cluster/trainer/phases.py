@@ -6,21 +6,21 @@ from dataclasses import dataclass
 import torch
 from torch import Tensor
 
-from cluster.batches import model_batch
-from cluster.config import RunConfig
-from cluster.run import PhaseName, Run
-from cluster.trainer.ranks import Ranks
-from cluster.trainer.saver import Saver
-from gan import bundle, pictures
-from gan.average import AverageGenerator
-from gan.snapshot import Snapshot
-from gan.task import Batch, Task
-from gan.text.encoders import Encoders
-from gan.text.vectors import VectorEncoder
-from gan.text.vocabulary import build_vocabulary
-from shards import storage
-from shards.dataset import Dataset
-from shards.stream import fixed_batch
+from t2igan.cluster.batches import model_batch
+from t2igan.cluster.run.config import RunConfig
+from t2igan.cluster.run.directory import PhaseName, Run
+from t2igan.cluster.trainer.ranks import Ranks
+from t2igan.cluster.trainer.saver import Saver
+from t2igan.gan.average import AverageGenerator
+from t2igan.gan.files import bundle, pictures
+from t2igan.gan.snapshot import Snapshot
+from t2igan.gan.task import Batch, Task
+from t2igan.gan.text.pair import Encoders
+from t2igan.gan.text.vectors import VectorEncoder
+from t2igan.gan.text.vocabulary import build_vocabulary
+from t2igan.shards import storage
+from t2igan.shards.dataset import Dataset
+from t2igan.shards.stream import fixed_batch
 
 HELD_OUT_PAIRS = 1000
 CALIBRATION_IMAGES, MIN_CALIBRATION_BATCH = 512, 16
@@ -70,7 +70,7 @@ class EncoderPhase(Phase):
     name = "encoder"
 
     def __init__(self, setting: Setting) -> None:
-        from gan.damsm.task import DamsmTask  # Imports timm, which not every run needs.
+        from t2igan.gan.models.damsm.task import DamsmTask  # Imports timm, which not every run needs.
 
         super().__init__(setting)
         config, dataset, workers = setting.config.encoder, setting.dataset, setting.ranks.count
@@ -141,7 +141,7 @@ def _frozen_encoders(setting: Setting) -> Encoders:
     if setting.config.encoder.kind == "vectors":
         return Encoders(VectorEncoder(setting.dataset.manifest.vector_size or 0))
     if setting.config.encoder.kind == "clip":
-        from gan.text.clip import ClipEncoder
+        from t2igan.gan.text.clip import ClipEncoder
 
         return Encoders(ClipEncoder.pretrained())
     series = setting.run.encoders

@@ -11,10 +11,10 @@ from typing import Any
 import torch
 from torch import distributed
 
-from cluster import lease
-from cluster.config import RunConfig
-from cluster.run import PhaseName, Run
-from cluster.trainer.ranks import Ranks
+from t2igan.cluster.run import lease
+from t2igan.cluster.run.config import RunConfig
+from t2igan.cluster.run.directory import PhaseName, Run
+from t2igan.cluster.trainer.ranks import Ranks
 
 SPEED_WINDOW_STEPS = 50
 

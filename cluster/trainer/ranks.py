@@ -7,9 +7,9 @@ from typing import Any, Self
 import torch
 from torch import distributed
 
-from cluster import machine
-from cluster.errors import RunError
-from cluster.trainer import compiler
+from t2igan.cluster import machine
+from t2igan.cluster.errors import RunError
+from t2igan.cluster.trainer import compiler
 
 
 def require_gpu() -> None:

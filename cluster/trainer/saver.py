@@ -7,9 +7,9 @@ from typing import Any
 
 from torch import Tensor
 
-from cluster.errors import RunError
-from cluster.run import Run, Series
-from gan import bundle
+from t2igan.cluster.errors import RunError
+from t2igan.cluster.run.directory import Run, Series
+from t2igan.gan.files import bundle
 
 
 class Saver:

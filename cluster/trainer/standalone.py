@@ -9,15 +9,16 @@ import torch
 from torch import distributed
 from upath import UPath
 
-from cluster import admission, telemetry
-from cluster.config import RunConfig
-from cluster.display import Display
-from cluster.errors import USER_ERRORS, Stopped
-from cluster.run import Run
-from cluster.status import read_status
-from cluster.trainer.loop import train
-from cluster.trainer.ranks import Ranks, require_gpu
-from shards.dataset import Dataset
+from t2igan.cluster.errors import USER_ERRORS, Stopped
+from t2igan.cluster.monitor import telemetry
+from t2igan.cluster.monitor.display import Display
+from t2igan.cluster.monitor.status import read_status
+from t2igan.cluster.run import admission
+from t2igan.cluster.run.config import RunConfig
+from t2igan.cluster.run.directory import Run
+from t2igan.cluster.trainer.loop import train
+from t2igan.cluster.trainer.ranks import Ranks, require_gpu
+from t2igan.shards.dataset import Dataset
 
 
 def train_under_launcher(run: Run, config: RunConfig, dataset: Dataset, origin: UPath | None, display: Display) -> None:

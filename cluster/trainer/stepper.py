@@ -7,13 +7,13 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from cluster.config import TrainConfig
-from cluster.trainer import precision
-from cluster.trainer.engine import Engine
-from cluster.trainer.graphs import Graphs
-from cluster.trainer.ranks import Ranks
-from gan.bundle import under, with_prefix
-from gan.task import Batch, Task, Update
+from t2igan.cluster.run.config.train import TrainConfig
+from t2igan.cluster.trainer import precision
+from t2igan.cluster.trainer.engine import Engine
+from t2igan.cluster.trainer.graphs import Graphs
+from t2igan.cluster.trainer.ranks import Ranks
+from t2igan.gan.files.bundle import under, with_prefix
+from t2igan.gan.task import Batch, Task, Update
 
 
 def seed_torch(*numbers: int) -> None:

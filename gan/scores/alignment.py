@@ -4,7 +4,7 @@ from typing import Any
 
 import numpy as np
 
-from gan.scores.distances import blocks
+from t2igan.gan.scores.distances import blocks
 
 DISTRACTORS = 99
 

@@ -7,7 +7,7 @@ from typing import Self
 
 import numpy as np
 
-from gan.errors import ModelError
+from t2igan.gan.errors import ModelError
 
 BLOCK = 1024  # Rows handled at once, which bounds memory.
 

@@ -5,8 +5,8 @@ import hashlib
 from pathlib import Path
 from typing import Literal
 
-from gan import weights
-from gan.errors import ModelError
+from t2igan.gan.errors import ModelError
+from t2igan.gan.files import weights
 
 ExtractorName = Literal["standard", "torchvision"]
 

@@ -8,12 +8,12 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional as F
 
-from gan import weights
-from gan.backbones import pretrained
-from gan.errors import ModelError
-from gan.layers import freeze, resize
-from gan.scores.extractor_files import ExtractorName
-from gan.torch_files import load_state
+from t2igan.gan.errors import ModelError
+from t2igan.gan.files import weights
+from t2igan.gan.files.torch_files import load_state
+from t2igan.gan.nn.backbones import pretrained
+from t2igan.gan.nn.layers import freeze, resize
+from t2igan.gan.scores.extractor_files import ExtractorName
 
 
 class TorchvisionInception(nn.Module):

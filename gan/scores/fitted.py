@@ -5,7 +5,7 @@ import torch
 from torch import Tensor
 from torch.nn import functional as F
 
-from gan.scores.alignment import cosines, unit
+from t2igan.gan.scores.alignment import cosines, unit
 
 SPACE, MARGIN = 512, 0.2
 

@@ -12,8 +12,8 @@ from open_clip.transformer import QuickGELU, TextTransformer
 from torch import Tensor
 from torch.nn import functional as F
 
-from gan import weights
-from gan.text.encoder import Reading, Text, TextEncoder, padded
+from t2igan.gan.files import weights
+from t2igan.gan.text.encoder import Reading, Text, TextEncoder, padded
 
 CONTEXT = 77
 FEATURE_NORM = 7.0  # Gives each value about the spread of DAMSM's, which the models' layers were made for.

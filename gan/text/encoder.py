@@ -8,7 +8,7 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
-from gan.errors import ModelError
+from t2igan.gan.errors import ModelError
 
 
 class Text(NamedTuple):

@@ -7,9 +7,9 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
-from gan.damsm.config import DamsmConfig
-from gan.text.encoder import Reading, Text, TextEncoder, padded
-from gan.text.vocabulary import split_words
+from t2igan.gan.models.damsm.config import DamsmConfig
+from t2igan.gan.text.encoder import Reading, Text, TextEncoder, padded
+from t2igan.gan.text.vocabulary import split_words
 
 
 class LstmEncoder(TextEncoder):

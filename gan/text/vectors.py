@@ -7,8 +7,8 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from gan.errors import ModelError
-from gan.text.encoder import Reading, Text, TextEncoder
+from t2igan.gan.errors import ModelError
+from t2igan.gan.text.encoder import Reading, Text, TextEncoder
 
 
 class VectorEncoder(TextEncoder):

@@ -2,10 +2,10 @@
 
 from pathlib import Path
 
-from shards.errors import DataError
-from shards.record import Record
-from shards.sources import coco, cub, flowers, sidecar, table, webdataset
-from shards.sources.folder import Folder
+from t2igan.shards.errors import DataError
+from t2igan.shards.record import Record
+from t2igan.shards.sources import coco, cub, flowers, sidecar, table, webdataset
+from t2igan.shards.sources.folder import Folder
 
 # The published layouts come first: they hold text files and tables too.
 LAYOUTS = {"coco": coco, "cub": cub, "flowers": flowers, "table": table, "sidecar": sidecar, "webdataset": webdataset}

@@ -3,9 +3,9 @@
 import json
 from collections import defaultdict
 
-from shards.errors import DataError
-from shards.record import Record
-from shards.sources.folder import Folder, read_text
+from t2igan.shards.errors import DataError
+from t2igan.shards.record import Record
+from t2igan.shards.sources.folder import Folder, read_text
 
 YEARS = (2014, 2017)  # The papers use 2014, so it wins where a folder holds both.
 

@@ -2,10 +2,10 @@
 
 from pathlib import Path
 
-from shards.errors import DataError
-from shards.record import Box, Record
-from shards.sources import reed
-from shards.sources.folder import Folder, read_lines
+from t2igan.shards.errors import DataError
+from t2igan.shards.record import Box, Record
+from t2igan.shards.sources import reed
+from t2igan.shards.sources.folder import Folder, read_lines
 
 
 def recognise(folder: Folder) -> bool:

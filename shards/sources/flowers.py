@@ -1,8 +1,8 @@
 """Oxford-102."""
 
-from shards.record import Record
-from shards.sources import reed
-from shards.sources.folder import Folder
+from t2igan.shards.record import Record
+from t2igan.shards.sources import reed
+from t2igan.shards.sources.folder import Folder
 
 
 def recognise(folder: Folder) -> bool:

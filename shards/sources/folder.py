@@ -6,8 +6,8 @@ import re
 from collections.abc import Iterable
 from pathlib import Path
 
-from shards import images
-from shards.errors import DataError
+from t2igan.shards import images
+from t2igan.shards.errors import DataError
 
 SPLIT_NAMES = {
     **dict.fromkeys(["train", "training", "trainval", "restval"], "train"),

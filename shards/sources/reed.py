@@ -4,10 +4,10 @@ from pathlib import Path, PurePosixPath
 
 import numpy as np
 
-from shards.errors import DataError
-from shards.pickles import load_data_pickle
-from shards.record import Box, Record
-from shards.sources.folder import Folder, read_lines
+from t2igan.shards.errors import DataError
+from t2igan.shards.pickles import load_data_pickle
+from t2igan.shards.record import Box, Record
+from t2igan.shards.sources.folder import Folder, read_lines
 
 VECTORS = "char-CNN-RNN-embeddings.pickle"
 

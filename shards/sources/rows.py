@@ -10,8 +10,8 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from shards.errors import DataError
-from shards.sources.folder import read_text
+from t2igan.shards.errors import DataError
+from t2igan.shards.sources.folder import read_text
 
 # Matched against a heading in lower case, without spaces or punctuation. A role takes its first pattern that occurs.
 COLUMNS = {

@@ -1,7 +1,7 @@
 """Images with same-named .txt files, one caption a line."""
 
-from shards.record import Record
-from shards.sources.folder import Folder, read_lines, split_of_folder, stem
+from t2igan.shards.record import Record
+from t2igan.shards.sources.folder import Folder, read_lines, split_of_folder, stem
 
 
 def recognise(folder: Folder) -> bool:

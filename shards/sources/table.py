@@ -8,11 +8,11 @@ from collections import defaultdict
 from collections.abc import Iterator
 from pathlib import PurePosixPath
 
-from shards.errors import DataError
-from shards.record import Record
-from shards.sources import sidecar
-from shards.sources.folder import SPLIT_NAMES, Folder, split_of_folder, split_of_words, stem
-from shards.sources.rows import NoHeader, Row, read_rows
+from t2igan.shards.errors import DataError
+from t2igan.shards.record import Record
+from t2igan.shards.sources import sidecar
+from t2igan.shards.sources.folder import SPLIT_NAMES, Folder, split_of_folder, split_of_words, stem
+from t2igan.shards.sources.rows import NoHeader, Row, read_rows
 
 SUFFIXES = (".csv", ".tsv", ".jsonl", ".ndjson")
 _ABSOLUTE = re.compile(r"/|[a-z]:/", re.IGNORECASE)

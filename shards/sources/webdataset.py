@@ -6,12 +6,12 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import IO, Any
 
-from shards import images
-from shards.errors import DataError
-from shards.record import Record
-from shards.sources.folder import Folder, split_of_words
-from shards.sources.rows import as_captions
-from shards.tars import Spans, index_tar
+from t2igan.shards import images
+from t2igan.shards.errors import DataError
+from t2igan.shards.record import Record
+from t2igan.shards.sources.folder import Folder, split_of_words
+from t2igan.shards.sources.rows import as_captions
+from t2igan.shards.tars import Spans, index_tar
 
 
 def recognise(folder: Folder) -> bool:

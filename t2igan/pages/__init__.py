@@ -8,7 +8,7 @@ from typing import Any
 import jinja2
 from PIL import Image
 
-from shards import storage
+from t2igan.shards import storage
 
 
 def data_url(content: bytes, media_type: str) -> str:

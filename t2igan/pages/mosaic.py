@@ -7,11 +7,11 @@ from scipy.optimize import linear_sum_assignment
 from scipy.spatial.distance import cdist
 from sklearn.manifold import TSNE
 
-from gan import pictures
-from gan.scores.extractors import TorchvisionInception
-from gan.snapshot import Snapshot
-from shards.dataset import Dataset
-from shards.stream import fixed_batch
+from t2igan.gan.files import pictures
+from t2igan.gan.scores.extractors import TorchvisionInception
+from t2igan.gan.snapshot import Snapshot
+from t2igan.shards.dataset import Dataset
+from t2igan.shards.stream import fixed_batch
 
 CELL, BATCH = 64, 8
 

@@ -1,7 +1,7 @@
 """The papers' figures, and the protocol that a score must share to stand beside them."""
 
-from cluster.journal import Line
-from shards.manifest import Manifest
+from t2igan.cluster.run.journal import Line
+from t2igan.shards.manifest import Manifest
 
 # MS-GAN's table 1, by layout and number of test images. IS and VS on CUB and Oxford-102 are left out: they come from
 # networks that their authors fitted, so no score made here is comparable with them.

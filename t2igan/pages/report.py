@@ -11,18 +11,18 @@ from typing import Any
 import numpy as np
 from PIL import Image
 
-from cluster import telemetry
-from cluster.errors import RunError
-from cluster.evaluation.scorekeeper import protocol
-from cluster.run import Run
-from cluster.status import Status, read_status
-from gan import pictures
-from shards.dataset import Dataset
-from shards.errors import DataError
-from shards.stream import fixed_batch
+from t2igan.cluster.errors import RunError
+from t2igan.cluster.evaluation.scorekeeper import protocol
+from t2igan.cluster.monitor import telemetry
+from t2igan.cluster.monitor.status import Status, read_status
+from t2igan.cluster.run.directory import Run
+from t2igan.gan.files import pictures
 from t2igan.pages import charts, write_page
 from t2igan.pages.published import published_beside
 from t2igan.scoring import TITLES
+from t2igan.shards.dataset import Dataset
+from t2igan.shards.errors import DataError
+from t2igan.shards.stream import fixed_batch
 
 MAX_RUNS, COMPARED_CAPTIONS, TIMELINE_GRIDS = 10, 12, 6
 
@@ -118,7 +118,7 @@ def _charts(runs: list[Run]) -> dict[str, dict[str, str]]:
 
 
 def _compare(entries: list[Entry], mosaic_side: int) -> Comparison:
-    from gan.snapshot import Snapshot
+    from t2igan.gan.snapshot import Snapshot
     from t2igan.pages.mosaic import mosaic
 
     dataset = entries[0].run.dataset()

@@ -10,14 +10,14 @@ from typing import Any
 
 from PIL import Image
 
-from cluster.errors import RunError
-from cluster.run import find_snapshot
-from gan import pictures
-from shards.dataset import Dataset
-from shards.sources.folder import read_text
-from shards.stream import fixed_batch
 from t2igan import scoring
+from t2igan.cluster.errors import RunError
+from t2igan.cluster.run.directory import find_snapshot
+from t2igan.gan.files import pictures
 from t2igan.pages import write_page
+from t2igan.shards.dataset import Dataset
+from t2igan.shards.sources.folder import read_text
+from t2igan.shards.stream import fixed_batch
 
 
 def write_study(models: Sequence[str], data: str | None, out: Path, captions: int, seed: int) -> tuple[Path, Path]:
@@ -31,7 +31,7 @@ def write_study(models: Sequence[str], data: str | None, out: Path, captions: in
     images = dataset.manifest.splits["test"].images
     batch = fixed_batch(dataset, "test", sorted(random.Random(seed).sample(range(images), min(captions, images))))
 
-    from gan.snapshot import Snapshot
+    from t2igan.gan.snapshot import Snapshot
 
     by_model, seeds = [], range(seed, seed + len(batch.captions))
     for snapshot in map(Snapshot.load, folders):

@@ -6,10 +6,10 @@ from unittest import mock
 
 import torch
 
-from gan.damsm.config import DamsmConfig
-from gan.damsm.task import DamsmTask
-from gan.msgan.config import MsganConfig
-from gan.task import Batch
+from t2igan.gan.models.damsm.config import DamsmConfig
+from t2igan.gan.models.damsm.task import DamsmTask
+from t2igan.gan.models.msgan.config import MsganConfig
+from t2igan.gan.task import Batch
 
 # Adam turns the last bit of a gradient near 0 into a step of up to the learning rate, 2e-4. A fault moves most
 # weights by about that much, so the mean difference is what tells.
@@ -51,7 +51,7 @@ def assert_same(first, second):
 
 
 def train(task, steps, ranks=(0,), passes=1):
-    from cluster.trainer.stepper import seed_torch
+    from t2igan.cluster.trainer.stepper import seed_torch
 
     optimizers = {
         name: torch.optim.Adam(t.module.parameters(), t.rate(0), t.betas) for name, t in task.networks.items()

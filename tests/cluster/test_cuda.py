@@ -6,11 +6,11 @@ import os
 import pytest
 import torch
 
-from cluster.config import TrainConfig
-from cluster.trainer import compiler
-from cluster.trainer.ranks import Ranks
-from gan.damsm.task import DamsmTask
-from gan.snapshot import Snapshot
+from t2igan.cluster.run.config.train import TrainConfig
+from t2igan.cluster.trainer import compiler
+from t2igan.cluster.trainer.ranks import Ranks
+from t2igan.gan.models.damsm.task import DamsmTask
+from t2igan.gan.snapshot import Snapshot
 from t2igan.settings import load_config, preset_names
 from tests import support
 from tests.cluster import plain
@@ -20,7 +20,7 @@ pytestmark = pytest.mark.gpu
 
 @pytest.fixture
 def stepper(ranks):
-    from cluster.trainer.stepper import Stepper
+    from t2igan.cluster.trainer.stepper import Stepper
 
     support.require(ranks.device.type == "cuda", "needs a GPU, and `-m gpu`")
     assert torch.distributed.get_backend() == "nccl"
@@ -91,7 +91,7 @@ def on_a_shared_gpu(rank, folder):
     """NCCL refuses two ranks on one GPU, so these talk through gloo."""
     os.environ.update(RANK=str(rank), WORLD_SIZE="2", LOCAL_RANK="0")
     torch.distributed.init_process_group("gloo", f"file://{folder}/store", rank=rank, world_size=2)
-    from cluster.trainer.stepper import Stepper
+    from t2igan.cluster.trainer.stepper import Stepper
 
     torch.backends.cudnn.allow_tf32 = False
     config = TrainConfig(precision="fp32", cuda_graphs=True)

@@ -6,10 +6,10 @@ import pytest
 import torch
 from torch.overrides import TorchFunctionMode
 
-from cluster.config import TrainConfig
-from cluster.trainer import compiler, precision
-from cluster.trainer.meter import Meter
-from gan.ppan.config import PpanConfig
+from t2igan.cluster.run.config.train import TrainConfig
+from t2igan.cluster.trainer import compiler, precision
+from t2igan.cluster.trainer.meter import Meter
+from t2igan.gan.models.ppan.config import PpanConfig
 from tests import support
 from tests.cluster import plain
 
@@ -18,7 +18,7 @@ STAGES = pytest.mark.parametrize("stage", range(3))
 
 @pytest.fixture
 def stepper(ranks):
-    from cluster.trainer.stepper import Stepper
+    from t2igan.cluster.trainer.stepper import Stepper
 
     return lambda task, passes=1, **settings: Stepper(
         task, TrainConfig(**{"precision": "fp32"} | settings), ranks, passes

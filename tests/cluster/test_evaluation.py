@@ -10,17 +10,17 @@ from pytest import approx
 from torch.nn import functional as F
 from torch_fidelity.feature_extractor_base import FeatureExtractorBase
 
-from cluster.evaluation.evaluator import Evaluator, in_this_process
-from cluster.evaluation.request import Chunk, Extractor, Pairs
-from cluster.evaluation.scorekeeper import Scorekeeper
-from cluster.run import Run, find_snapshot
-from cluster.status import read_status
-from gan import weights
-from gan.backbones import pretrained
-from gan.scores import alignment
-from shards.dataset import Dataset
-from shards.stream import fixed_batch
+from t2igan.cluster.evaluation.evaluator import Evaluator, in_this_process
+from t2igan.cluster.evaluation.request import Chunk, Extractor, Pairs
+from t2igan.cluster.evaluation.scorekeeper import Scorekeeper
+from t2igan.cluster.monitor.status import read_status
+from t2igan.cluster.run.directory import Run, find_snapshot
+from t2igan.gan.files import weights
+from t2igan.gan.nn.backbones import pretrained
+from t2igan.gan.scores import alignment
 from t2igan.settings import load_config
+from t2igan.shards.dataset import Dataset
+from t2igan.shards.stream import fixed_batch
 from tests import support
 
 TORCHVISION = Extractor("torchvision")
@@ -217,7 +217,7 @@ def test_real_images_score_far_better_than_blurred_or_noisy_ones(real_shards, ex
 
 @pytest.mark.slow
 def test_true_captions_beat_shuffled_ones_on_all_three_alignment_measures(real_shards, extract):
-    from gan.scores.fitted import VisualSemanticSpace
+    from t2igan.gan.scores.fitted import VisualSemanticSpace
 
     def features(split, count):
         pairs = Pairs(str(real_shards("flowers", 64)), split, 64)

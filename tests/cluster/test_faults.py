@@ -6,8 +6,8 @@ import time
 
 import pytest
 
-from cluster.run import Run
-from cluster.status import read_status
+from t2igan.cluster.monitor.status import read_status
+from t2igan.cluster.run.directory import Run
 from tests import support
 from tests.support import gan_progress, t2igan, wait_until
 

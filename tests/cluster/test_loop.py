@@ -12,17 +12,17 @@ from hypothesis import given
 from hypothesis import strategies as st
 from PIL import Image
 
-from cluster import lease
-from cluster.errors import RunError
-from cluster.journal import Journal
-from cluster.run import Run
-from cluster.status import read_status
-from gan import bundle
-from gan.errors import ModelError
-from gan.msgan.task import MsganTask
-from gan.snapshot import Snapshot
-from shards.prepare import prepare
-from shards.storage import locate
+from t2igan.cluster.errors import RunError
+from t2igan.cluster.monitor.status import read_status
+from t2igan.cluster.run import lease
+from t2igan.cluster.run.directory import Run
+from t2igan.cluster.run.journal import Journal
+from t2igan.gan.errors import ModelError
+from t2igan.gan.files import bundle
+from t2igan.gan.models.msgan.task import MsganTask
+from t2igan.gan.snapshot import Snapshot
+from t2igan.shards.prepare import prepare
+from t2igan.shards.storage import locate
 from tests import support
 from tests.support import final_state, logged_steps, same_bits
 
@@ -189,7 +189,7 @@ def test_a_streak_of_non_finite_steps_stops_the_run_and_spoils_nothing(copied, t
 
 
 def test_the_encoder_with_the_best_retrieval_is_kept(train, monkeypatch):
-    from gan.damsm.task import DamsmTask
+    from t2igan.gan.models.damsm.task import DamsmTask
 
     scores = iter([0.2, 0.5, 0.4, 0.1])
     monkeypatch.setattr(DamsmTask, "retrieval", lambda *_: next(scores))

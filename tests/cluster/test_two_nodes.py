@@ -12,10 +12,10 @@ import time
 
 import pytest
 
-from cluster.run import Run
-from cluster.status import read_status
-from gan import weights
-from shards.storage import cache_folder
+from t2igan.cluster.monitor.status import read_status
+from t2igan.cluster.run.directory import Run
+from t2igan.gan.files import weights
+from t2igan.shards.storage import cache_folder
 from tests import support
 from tests.support import gan_progress, wait_until
 

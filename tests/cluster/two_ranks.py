@@ -6,12 +6,12 @@ from pathlib import Path
 import torch
 from torch import distributed
 
-from cluster.config import TrainConfig
-from cluster.trainer.ranks import Ranks
+from t2igan.cluster.run.config.train import TrainConfig
+from t2igan.cluster.trainer.ranks import Ranks
 from tests.cluster import plain
 
 ranks = Ranks.join(torch.device("cpu"))
-from cluster.trainer.stepper import Stepper  # noqa: E402
+from t2igan.cluster.trainer.stepper import Stepper  # noqa: E402
 
 results = {"plain": plain.train(plain.gan_task(), 3, ranks=[0, 1])}
 for stage in range(3):

@@ -10,11 +10,11 @@ from hypothesis import strategies as st
 from torch.nn import functional as F
 
 from benchmarks.plain import plain_models
-from gan import convolution, winograd
-from gan.convolution import Conv, UpConv
-from gan.layers import freeze, resize
-from gan.msgan.config import MsganConfig
-from gan.ppan.config import PpanConfig
+from t2igan.gan.models.msgan.config import MsganConfig
+from t2igan.gan.models.ppan.config import PpanConfig
+from t2igan.gan.nn import convolution, winograd
+from t2igan.gan.nn.convolution import Conv, UpConv
+from t2igan.gan.nn.layers import freeze, resize
 from tests import support
 
 SMALL = {"resolution": 32, "stages": 2, "generator_width": 4, "discriminator_width": 2}

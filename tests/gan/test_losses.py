@@ -7,11 +7,11 @@ import torch
 from pytest import approx
 from torch import tensor
 
-from gan.damsm.losses import matching_loss, sentence_scores, word_scores
-from gan.layers import augment, kl_loss
-from gan.msgan import losses as msgan
-from gan.ppan import losses as ppan
-from gan.task import Batch
+from t2igan.gan.models.damsm.losses import matching_loss, sentence_scores, word_scores
+from t2igan.gan.models.msgan import losses as msgan
+from t2igan.gan.models.ppan import losses as ppan
+from t2igan.gan.nn.layers import augment, kl_loss
+from t2igan.gan.task import Batch
 
 
 def floats(terms):

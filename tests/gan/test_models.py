@@ -4,16 +4,16 @@ import pytest
 import torch
 from torch.nn import functional as F
 
-from gan import weights
-from gan.average import AverageGenerator
-from gan.backbones import pretrained
-from gan.layers import freeze, to_unit_range
-from gan.msgan.config import MsganConfig
-from gan.msgan.discriminator import Discriminator, FeatureDiscriminator
-from gan.msgan.generator import Modulation
-from gan.ppan.config import PpanConfig
-from gan.text.encoder import Text
-from gan.text.vectors import VectorEncoder
+from t2igan.gan.average import AverageGenerator
+from t2igan.gan.files import weights
+from t2igan.gan.models.msgan.config import MsganConfig
+from t2igan.gan.models.msgan.discriminator import Discriminator, FeatureDiscriminator
+from t2igan.gan.models.msgan.generator import Modulation
+from t2igan.gan.models.ppan.config import PpanConfig
+from t2igan.gan.nn.backbones import pretrained
+from t2igan.gan.nn.layers import freeze, to_unit_range
+from t2igan.gan.text.encoder import Text
+from t2igan.gan.text.vectors import VectorEncoder
 from t2igan.settings import load_config
 
 SMALL = {"resolution": 32, "stages": 2, "generator_width": 4, "discriminator_width": 2}
@@ -31,7 +31,7 @@ def test_attngan_has_the_published_parameter_counts():
 
 
 def test_ppan_has_the_published_shapes():
-    from gan.ppan.discriminator import Discriminator
+    from t2igan.gan.models.ppan.discriminator import Discriminator
 
     config = load_config("ppan-cub").model
     with torch.device("meta"):

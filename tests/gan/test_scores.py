@@ -7,9 +7,9 @@ from hypothesis import given
 from hypothesis import strategies as st
 from pytest import approx
 
-from gan.scores import alignment, distances
-from gan.scores.distances import Gaussian, frechet_distance
-from gan.scores.fitted import class_logits
+from t2igan.gan.scores import alignment, distances
+from t2igan.gan.scores.distances import Gaussian, frechet_distance
+from t2igan.gan.scores.fitted import class_logits
 
 
 def normal(seed, *shape):

@@ -8,10 +8,10 @@ from hypothesis import strategies as st
 from torch import nn
 from torch.nn import functional as F
 
-from gan import bundle, weights
-from gan.backbones import pretrained
-from gan.text.encoders import Encoders
-from gan.text.vocabulary import build_vocabulary, split_words
+from t2igan.gan.files import bundle, weights
+from t2igan.gan.nn.backbones import pretrained
+from t2igan.gan.text.pair import Encoders
+from t2igan.gan.text.vocabulary import build_vocabulary, split_words
 
 
 @pytest.mark.parametrize(
@@ -42,7 +42,7 @@ def test_a_caption_of_unknown_words_still_has_finite_features(encoders):
 def test_clip_equals_open_clips_own_encoder():
     import open_clip
 
-    from gan.text.clip import ClipEncoder
+    from t2igan.gan.text.clip import ClipEncoder
 
     ours, captions = ClipEncoder.pretrained(), ["A red bird!", "ein Vogel " * 60]
     theirs = open_clip.create_model("ViT-B-32-quickgelu", str(weights.hub_file(weights.CLIP))).eval()

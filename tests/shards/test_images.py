@@ -8,7 +8,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 from PIL import Image, ImageCms
 
-from shards import images
+from t2igan.shards import images
 
 RED, BLUE = (200, 30, 30), (30, 30, 200)
 

@@ -4,12 +4,12 @@ import shutil
 import pytest
 import webdataset
 
-from shards.errors import DataError
-from shards.manifest import read_manifest
-from shards.plan import plan_shards
-from shards.prepare import prepare, write_serially
-from shards.record import Record
-from shards.storage import locate
+from t2igan.shards.errors import DataError
+from t2igan.shards.manifest import read_manifest
+from t2igan.shards.plan import plan_shards
+from t2igan.shards.prepare import prepare, write_serially
+from t2igan.shards.record import Record
+from t2igan.shards.storage import locate
 from tests.support import files_of
 
 

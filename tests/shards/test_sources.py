@@ -12,13 +12,13 @@ from hypothesis import given
 from hypothesis import strategies as st
 from PIL import Image
 
-from shards.dataset import Dataset
-from shards.errors import DataError
-from shards.pickles import load_data_pickle
-from shards.prepare import prepare
-from shards.sources import read_source
-from shards.sources.rows import read_rows
-from shards.storage import locate
+from t2igan.shards.dataset import Dataset
+from t2igan.shards.errors import DataError
+from t2igan.shards.pickles import load_data_pickle
+from t2igan.shards.prepare import prepare
+from t2igan.shards.sources import read_source
+from t2igan.shards.sources.rows import read_rows
+from t2igan.shards.storage import locate
 from tests.support import files_of
 
 ROWS = [

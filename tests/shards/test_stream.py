@@ -10,12 +10,12 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from shards import images, storage
-from shards.dataset import Dataset
-from shards.errors import DataError
-from shards.order import Order
-from shards.prepare import prepare
-from shards.stream import fixed_batch, stream
+from t2igan.shards import images, storage
+from t2igan.shards.dataset import Dataset
+from t2igan.shards.errors import DataError
+from t2igan.shards.order import Order
+from t2igan.shards.prepare import prepare
+from t2igan.shards.stream import fixed_batch, stream
 
 shard_lengths = st.lists(st.integers(1, 700), min_size=1, max_size=6)
 

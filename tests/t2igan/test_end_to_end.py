@@ -15,11 +15,11 @@ import pytest
 import requests
 from PIL import Image
 
-from cluster.run import Run
-from gan import weights
-from shards.prepare import prepare
-from shards.storage import locate
-from t2igan import shapes
+from t2igan.cluster.run.directory import Run
+from t2igan.demo import shapes
+from t2igan.gan.files import weights
+from t2igan.shards.prepare import prepare
+from t2igan.shards.storage import locate
 from tests import support
 from tests.support import t2igan, wait_until
 

@@ -10,10 +10,10 @@ import torch
 from PIL import Image
 
 import t2igan
-from gan.errors import CaptionWarning, ModelError
-from gan.snapshot import Sampling, Snapshot
-from shards.prepare import prepare
-from shards.storage import locate
+from t2igan.gan.errors import CaptionWarning, ModelError
+from t2igan.gan.snapshot import Sampling, Snapshot
+from t2igan.shards.prepare import prepare
+from t2igan.shards.storage import locate
 from tests import support
 
 RED, GREEN = "a large red circle on a blue background", "a green square"

@@ -7,9 +7,9 @@ import pytest
 import torch
 
 import t2igan
-from gan.task import GanTask
-from gan.text.encoder import Text
-from t2igan import shapes
+from t2igan.demo import shapes
+from t2igan.gan.task import GanTask
+from t2igan.gan.text.encoder import Text
 from tests import support
 
 SHORT = [

@@ -14,13 +14,13 @@ import requests
 from PIL import Image
 
 import t2igan
-from cluster.run import Run
-from shards.manifest import Manifest, Shard, Split
-from shards.prepare import prepare
-from shards.storage import locate
+from t2igan.cluster.run.directory import Run
 from t2igan.pages.mosaic import grid_places
 from t2igan.pages.published import PROTOCOL, published_beside
-from t2igan.server import serve
+from t2igan.serve.server import serve
+from t2igan.shards.manifest import Manifest, Shard, Split
+from t2igan.shards.prepare import prepare
+from t2igan.shards.storage import locate
 from tests import support
 
 MARKUP = "<img src=x onerror=alert(1)></script><b id=injected>{{7*7}} $x_$"

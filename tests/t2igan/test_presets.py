@@ -5,12 +5,12 @@ import math
 import pytest
 import torch
 
-from cluster.batches import model_batch
-from gan.damsm.task import DamsmTask
-from gan.text.vocabulary import build_vocabulary
-from shards.dataset import Dataset
-from shards.stream import stream
+from t2igan.cluster.batches import model_batch
+from t2igan.gan.models.damsm.task import DamsmTask
+from t2igan.gan.text.vocabulary import build_vocabulary
 from t2igan.settings import load_config, preset_names
+from t2igan.shards.dataset import Dataset
+from t2igan.shards.stream import stream
 
 pytestmark = pytest.mark.slow
 
@@ -27,7 +27,7 @@ def batches(dataset, config, task, size):
 
 @pytest.mark.parametrize("preset", [name for name in preset_names() if load_config(name).model.resolution == 256])
 def test_real_steps_give_finite_losses_and_reach_every_parameter(preset, real_shards, ranks):
-    from cluster.trainer.stepper import Stepper
+    from t2igan.cluster.trainer.stepper import Stepper
 
     def check(task):
         stepper, source = Stepper(task, config.train, ranks), batches(dataset, config, task, 2)
@@ -48,7 +48,7 @@ def test_real_steps_give_finite_losses_and_reach_every_parameter(preset, real_sh
 
 
 def test_ppans_perceptual_term_is_neither_nil_nor_dominant(real_shards, ranks):
-    from cluster.trainer.stepper import Stepper
+    from t2igan.cluster.trainer.stepper import Stepper
 
     config = load_config("ppan-small", ["train.precision=fp32", "model.perceptual_weight=0.1"])
     dataset = Dataset(real_shards("flowers", 64))

@@ -11,11 +11,12 @@ from hypothesis import given
 from hypothesis import strategies as st
 from PIL import Image
 
-from cluster.config import Measure, RunConfig
-from cluster.errors import RunError
-from shards.sources import LAYOUTS
-from t2igan.commands import data, evaluation
+from t2igan.cli import data, evaluation
+from t2igan.cluster.errors import RunError
+from t2igan.cluster.run.config import RunConfig
+from t2igan.cluster.run.config.evaluation import Measure
 from t2igan.settings import as_assignments, load_config, preset_names
+from t2igan.shards.sources import LAYOUTS
 from tests import support
 
 

@@ -1,0 +1,102 @@
+"""What the user sees while something runs. All of it goes to stderr."""
+
+import contextlib
+import os
+import sys
+import tempfile
+import time
+from collections.abc import Callable, Iterator
+from pathlib import Path
+from typing import TextIO
+
+from rich.console import Console
+from rich.progress import BarColumn, Progress, TextColumn
+from upath import UPath
+
+from t2igan.cluster.monitor.status import Status
+from t2igan.cluster.run import lease
+from t2igan.shards import storage
+
+SECONDS_BETWEEN_LINES = 10.0
+
+Report = Callable[[str, float, float], None]  # A text, and how much of how much is done.
+
+
+class Display:
+    def __init__(self) -> None:
+        self._console = _console(None)
+
+    def say(self, text: str) -> None:
+        self._console.print(text)
+
+    @contextlib.contextmanager
+    def progress(self) -> Iterator[Report]:
+        """A bar on a terminal; elsewhere a line now and then, and the last one."""
+        shown, latest, shown_at = "", "", 0.0
+        columns = BarColumn(20), TextColumn("{task.description}", markup=False)
+        with Progress(
+            *columns,
+            console=self._console,
+            transient=True,
+            redirect_stdout=False,
+            redirect_stderr=False,
+            refresh_per_second=2,
+            disable=not self._console.is_terminal,
+        ) as bar:
+            task = bar.add_task("", total=None)
+
+            def report(text: str, done: float, total: float) -> None:
+                nonlocal shown, latest, shown_at
+                latest = text
+                bar.update(task, description=text, completed=done, total=total)
+                if bar.disable and text != shown and time.monotonic() - shown_at > SECONDS_BETWEEN_LINES:
+                    self.say(text)
+                    shown, shown_at = text, time.monotonic()
+
+            yield report
+        if latest != shown:
+            self.say(latest)
+
+    @contextlib.contextmanager
+    def following(self, read: Callable[[], Status]) -> Iterator[None]:
+        with self.progress() as report:
+
+            def refresh() -> None:
+                with contextlib.suppress(OSError):
+                    status = read()
+                    report(status.summary(), status.step, status.steps)
+
+            with lease.every(1.0, refresh):
+                yield
+            refresh()
+
+    @contextlib.contextmanager
+    def logging_to(self, log: UPath) -> Iterator[None]:
+        """Sends all other output of this process and its children to `log`: Ray writes to the descriptors itself."""
+        with contextlib.ExitStack() as stack:
+            if storage.is_local(log):
+                log.parent.mkdir(parents=True, exist_ok=True)
+                file = stack.enter_context(Path(log.path).open("a+b"))
+            else:
+                file = stack.enter_context(tempfile.TemporaryFile("a+b"))
+                file.write(log.read_bytes() if log.exists() else b"")
+                stack.callback(lambda: (file.seek(0), log.write_bytes(file.read())))
+            screen = stack.enter_context(os.fdopen(os.dup(2), "w", errors="backslashreplace"))
+            stack.callback(setattr, self, "_console", self._console)
+            self._console = _console(screen)
+            for descriptor, stream in (1, sys.stdout), (2, sys.stderr):
+                stream.flush()
+                stack.callback(os.close, original := os.dup(descriptor))
+                stack.callback(os.dup2, original, descriptor)
+                stack.callback(_flush, stream)
+                os.dup2(file.fileno(), descriptor)
+            yield
+
+
+def _flush(stream: TextIO) -> None:
+    with contextlib.suppress(OSError):  # A log on a full disk must not hide the message about that disk.
+        stream.flush()
+
+
+def _console(file: TextIO | None) -> Console:
+    return Console(file=file, stderr=True, markup=False, highlight=False, emoji=False, soft_wrap=True)

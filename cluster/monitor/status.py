@@ -1,0 +1,108 @@
+"""How a run is doing, from its directory alone. The progress line, `status` and Prometheus all show this."""
+
+import datetime
+import time
+from dataclasses import dataclass
+
+from t2igan.cluster.run import lease
+from t2igan.cluster.run.directory import Run
+from t2igan.cluster.run.journal import Line
+
+STALE_SECONDS = 10
+
+
+@dataclass(frozen=True)
+class Status:
+    run: str
+    status: str  # running, finished, stopped, failed, or dead: its writer vanished
+    detail: str
+    phase: str | None
+    step: int
+    steps: int
+    workers: int
+    images_per_second: float | None
+    seconds_left: float | None  # In this phase.
+    restarts: int
+    checkpoint_time: float | None
+    unscored: list[int]
+    failed_scores: list[int]
+    latest_score: Line | None
+    best_score: Line | None
+    best_snapshot: str | None  # Its folder.
+    metrics: Line | None
+
+    @property
+    def throughput(self) -> str:
+        rate = self.images_per_second
+        return f"{rate:.{2 if rate < 10 else 0}f} images/s" if rate else "-"
+
+    def summary(self) -> str:
+        parts = [f"{self.phase} step {self.step}/{self.steps}"] if self.phase else []
+        if self.images_per_second:
+            parts.append(self.throughput)
+        if self.seconds_left:
+            parts.append(f"{datetime.timedelta(seconds=round(self.seconds_left))} left")
+        if self.latest_score:
+            parts.append(f"FID {self.latest_score['fid']:.1f} at step {self.latest_score['step']}")
+        return ", ".join(parts + ([self.detail] if self.detail else []))
+
+    def table(self) -> str:
+        def scored(score: Line | None) -> str:
+            return f"step {score['step']}: {describe_score(score)}" if score else "none"
+
+        rows = {
+            "status": f"{self.status} ({self.detail})" if self.detail else self.status,
+            "phase": self.phase or "not started",
+            "step": f"{self.step} of {self.steps}",
+            "workers": self.workers,
+            "throughput": self.throughput,
+            "time left": datetime.timedelta(seconds=round(self.seconds_left)) if self.seconds_left else "-",
+            "restarts": self.restarts,
+            "latest score": scored(self.latest_score),
+            "best score": scored(self.best_score),
+            "best snapshot": self.best_snapshot or "none",
+            "to score": ", ".join(map(str, self.unscored)) or "none",
+            "failed scores": ", ".join(map(str, self.failed_scores)) or "none",
+        }
+        return "\n".join(f"{name:<15}{value}" for name, value in rows.items())
+
+
+def describe_score(score: Line) -> str:
+    if "failed" in score:
+        return f"scoring failed: {score['failed']}"
+    caveat = f"; {score['warning']}" if "warning" in score else ""
+    measured = f"FID {score['fid']:.2f}, IS {score['is']:.2f} ± {score['is_std']:.2f}"
+    return f"{measured} ({score['extractor']}, {score['samples']} samples{caveat})"
+
+
+def read_status(run: Run) -> Status:
+    config, state, progress = run.config(), run.read("state"), run.read("progress") or {}
+    status = state["status"] if state else "stopped"
+    if status == "running" and not lease.is_alive(state):
+        status = "dead"
+    scores, best, snapshots = run.scores.read(), run.read("best"), run.snapshots.steps()
+    good = [score for score in scores if "failed" not in score]
+    steps = config.encoder.steps if progress.get("phase") == "encoder" else config.train.steps
+    step = min(progress.get("step", 0), steps)  # A killed run may have been further, and then told to end sooner.
+    speed = progress.get("steps_per_second")
+    if status == "running" and time.time() - progress.get("time", 0) > STALE_SECONDS:
+        speed = None  # No workers are running just now.
+    return Status(
+        run=run.name,
+        status=status,
+        detail=state["detail"] if state and status != "dead" else "",
+        phase=progress.get("phase"),
+        step=step,
+        steps=steps,
+        workers=progress.get("workers", 0),
+        images_per_second=speed and speed * progress["batch_size"],
+        seconds_left=(steps - step) / speed if speed and status == "running" else None,
+        restarts=state["restarts"] if state else 0,
+        checkpoint_time=progress.get("checkpoint_time"),
+        unscored=sorted(set(snapshots) - {score["step"] for score in scores}) if config.eval.every else [],
+        failed_scores=[score["step"] for score in scores if "failed" in score],
+        latest_score=good[-1] if good else None,
+        best_score=best,
+        best_snapshot=str(run.best_among(snapshots, best)) if snapshots else None,
+        metrics=run.metrics.last(),
+    )

@@ -1,0 +1,166 @@
+"""Everything that is checked or set up before a run takes any resources."""
+
+import contextlib
+import uuid
+from collections.abc import Callable, Iterator
+from typing import Any
+
+from upath import UPath
+
+from t2igan.cluster import machine
+from t2igan.cluster.errors import RunError
+from t2igan.cluster.run import lease
+from t2igan.cluster.run.config import RunConfig
+from t2igan.cluster.run.directory import Run, Series
+from t2igan.gan.errors import DamagedFiles
+from t2igan.gan.files import bundle, weights
+from t2igan.gan.models.damsm.config import BACKBONES
+from t2igan.shards import storage
+from t2igan.shards.dataset import Dataset
+
+DATA = "data (checksum)"
+
+
+@contextlib.contextmanager
+def admitted(run: Run, config: RunConfig, dataset: Dataset, origin: UPath | None = None) -> Iterator[lease.State]:
+    """Creates the run or checks that it may go on, and holds it against other writers. `origin` is for branching."""
+    _check_data(config, dataset)
+    _check_folder(run)
+    if config.train.compile is True and not machine.has_compiler():
+        raise RunError("train.compile needs a C++ compiler. Install g++, name one in CXX, or set train.compile=false.")
+    with lease.exclusive(run):
+        settings = config.by_key() | {DATA: dataset.manifest.fingerprint[:12]}
+        if run.exists():
+            _check_continuation(run, settings)
+        is_new = not run.checkpoints["gan"].steps()
+        if is_new and origin:
+            _check_branch(origin, settings)
+        encoder = _reused_encoder(config) if is_new and config.encoder.path and not origin else None
+        _fetch_weights(config, encoder)
+
+        identity = (run.read("run") or {}).get("id", uuid.uuid4().hex)
+        run.write("run", {"id": identity, "data": str(dataset.root), "fingerprint": dataset.manifest.fingerprint})
+        run.write_config(config)
+        if encoder:
+            _copy(encoder, run.encoders)
+        if is_new and origin:
+            _branch(origin, run)
+        with lease.running(run) as state:
+            yield state
+
+
+def set_aside_damaged_checkpoints(run: Run, warn: Callable[[str], None]) -> None:
+    """Afterwards the latest checkpoint of the current phase is whole."""
+    series = run.checkpoints["gan" if run.checkpoints["gan"].steps() else "encoder"]
+    damaged: dict[int, DamagedFiles] = {}
+    for step in reversed(series.steps()):
+        try:
+            bundle.read_tensor_file(series[step], "checkpoint")
+        except DamagedFiles as error:
+            damaged[step] = error
+            continue
+        for bad, reason in damaged.items():
+            warn(f"Warning: {reason} Going on from step {step}.")
+            series.set_aside(bad)
+        return
+    if damaged:
+        raise RunError(f"Every checkpoint in {series.root} is damaged. Restore one, or remove them to start over.")
+
+
+def _check_data(config: RunConfig, dataset: Dataset) -> None:
+    dataset.require_resolution(config.model.resolution)
+    images = dataset.manifest.splits["train"].images
+    if config.train.batch_size > images:
+        raise RunError(f"train.batch_size is {config.train.batch_size}, but there are only {images} training images.")
+    if config.encoder.kind == "vectors" and dataset.manifest.vector_size is None:
+        raise RunError(
+            f"{dataset.root} has no precomputed vectors. Put char-CNN-RNN-embeddings.pickle in the source's "
+            "train/ and test/ folders and prepare it again, or choose another encoder.kind."
+        )
+
+
+def _check_folder(run: Run) -> None:
+    if run.is_claimed() or not run.root.exists():
+        return
+    if not run.root.is_dir() or any(not child.name.startswith(".") for child in run.root.iterdir()):
+        raise RunError(f"{run.root} is neither empty nor a run, and nothing in it will be replaced. Change --out.")
+
+
+def _settings(run: Run) -> dict[str, Any]:
+    return run.config().by_key() | {DATA: (run.read("run") or {})["fingerprint"][:12]}
+
+
+def _differences(old: dict[str, Any], new: dict[str, Any], prefixes: tuple[str, ...]) -> dict[str, tuple[Any, Any]]:
+    keys = (key for key in new if key in old and key.startswith(prefixes))
+    return {key: (old[key], new[key]) for key in keys if old[key] != new[key]}
+
+
+def _describe(differences: dict[str, tuple[Any, Any]]) -> str:
+    return "; ".join(f"{key} was {old}, now {new}" for key, (old, new) in differences.items())
+
+
+def _check_continuation(run: Run, settings: dict[str, Any]) -> None:
+    """A setting is binding once something trained with it is saved."""
+    step = run.checkpoints["gan"].latest()
+    binding: tuple[str, ...] = ()
+    if step or run.snapshots.steps():
+        binding = (DATA, "encoder.", "data.flip", "train.seed", "model.", "train.batch_size")
+    elif run.encoders.steps() or run.checkpoints["encoder"].steps():
+        binding = (DATA, "encoder.", "data.flip", "train.seed")
+    if differences := _differences(_settings(run), settings, binding):
+        raise RunError(f"{run.root} was started differently: {_describe(differences)}.\nUndo that, or change --out.")
+    if step and step > settings["train.steps"]:
+        raise RunError(f"{run.root} is at step {step}, past train.steps={settings['train.steps']}. Ask for more steps.")
+
+
+def _check_branch(origin: UPath, settings: dict[str, Any]) -> None:
+    parent = Run(origin.parent.parent)
+    if not (parent.exists() and origin.parent == parent.checkpoints["gan"].root and origin.exists()):
+        raise RunError(f"{origin} is not a run's checkpoint. Give a folder such as RUN/checkpoints/step-00050000.")
+    differences = {
+        key: (old, new)
+        for key, (old, new) in _differences(_settings(parent), settings, (DATA, "encoder.", "model.")).items()
+        # Rates and loss weights may change, as long as no part of a network appears or goes.
+        if not (
+            key == "model.halve_rate_every" or (key.startswith("model.") and isinstance(new, float) and old and new)
+        )
+    }
+    if differences:
+        raise RunError(f"A branch needs the data and networks of {parent.root}: {_describe(differences)}.")
+    if (step := bundle.read_fields(origin, "checkpoint")["step"]) >= settings["train.steps"]:
+        raise RunError(f"{origin} is at step {step}. A branch needs a larger train.steps.")
+
+
+def _branch(origin: UPath, run: Run) -> None:
+    parent = Run(origin.parent.parent)
+    if (best := parent.encoders.latest()) is not None:
+        _copy(parent.encoders[best], run.encoders)
+    _copy(origin, run.checkpoints["gan"])
+
+
+def _reused_encoder(config: RunConfig) -> UPath:
+    other = Run(config.encoder.path)
+    if (other.root / "encoder.json").exists():
+        return other.root
+    if (best := other.encoders.latest()) is None:
+        raise RunError(f"encoder.path: {other.root} has no DAMSM encoder. Give a run, or what `import-encoder` wrote.")
+    return other.encoders[best]
+
+
+def _copy(folder: UPath, series: Series) -> None:
+    """So that a run never depends on another run's files."""
+    index = f"{series.kind}.json"
+    files = {bundle.TENSORS: bundle.read_tensor_file(folder, series.kind), index: storage.read(folder / index)}
+    series.publish(bundle.read_fields(folder, series.kind)["step"], files)
+
+
+def _fetch_weights(config: RunConfig, reused: UPath | None) -> None:
+    repositories = config.model.pretrained_networks
+    if config.encoder.kind == "clip":
+        repositories.append(weights.CLIP)
+    elif reused:
+        repositories.append(BACKBONES[bundle.read_fields(reused, "encoder")["text"]["config"]["backbone"]].weights)
+    elif config.encoder.is_pretrained_here:
+        repositories.append(BACKBONES[config.encoder.backbone].weights)
+    for repository in repositories:
+        weights.hub_file(repository)

@@ -1,0 +1,55 @@
+"""Every setting of a run. docs/configuration.md is generated from these classes."""
+
+from typing import Any, Self
+
+import pydantic
+from pydantic import NonNegativeFloat, NonNegativeInt, PositiveFloat, PositiveInt
+
+from t2igan.cluster.run.config.encoder import EncoderConfig
+from t2igan.cluster.run.config.evaluation import EvalConfig
+from t2igan.cluster.run.config.train import TrainConfig
+from t2igan.gan.config import Settings
+from t2igan.gan.registry import ModelConfig
+
+
+class DataConfig(Settings):
+    flip: bool = True
+    """Mirror half of the training images. Turn it off if captions say left or right."""
+    cache_gb: NonNegativeFloat = 10.0
+    """Limit of each node's cache of shards from S3 or HTTP."""
+
+
+class CheckpointConfig(Settings):
+    every: NonNegativeInt = 5000
+    """Steps between checkpoints; 0 leaves it to the clock."""
+    minutes: PositiveFloat = 10.0
+    """The longest time between checkpoints."""
+    keep: int = pydantic.Field(3, ge=2)
+    """Newest checkpoints kept."""
+    keep_every: NonNegativeInt = 50_000
+    """Also keep one for good at each multiple of this step, to branch from; 0 keeps none."""
+    keep_snapshots: PositiveInt = 10
+    """Newest snapshots kept. The best one, and any not yet scored, are kept too."""
+
+
+class RunConfig(Settings):
+    model: ModelConfig
+    encoder: EncoderConfig = EncoderConfig()
+    data: DataConfig = DataConfig()
+    train: TrainConfig = TrainConfig()
+    checkpoint: CheckpointConfig = CheckpointConfig()
+    eval: EvalConfig = EvalConfig()
+
+    @pydantic.model_validator(mode="after")
+    def _encoder_fits_model(self) -> Self:
+        if self.encoder.kind == "vectors" and self.model.needs_words:
+            raise ValueError(f"{self.model.name} attends to words, which encoder.kind=vectors lacks; use damsm or clip")
+        if self.encoder.kind != "damsm" and self.model.needs_image_encoder:
+            raise ValueError("this model's discriminators use DAMSM's backbone, so encoder.kind must be damsm")
+        if self.encoder.path and self.encoder.kind != "damsm":
+            raise ValueError(f"encoder.path names a DAMSM encoder, but encoder.kind is {self.encoder.kind}")
+        return self
+
+    def by_key(self) -> dict[str, Any]:
+        """As in `--set`: {"train.steps": 1000, ...}."""
+        return {f"{name}.{key}": value for name, table in self.model_dump().items() for key, value in table.items()}

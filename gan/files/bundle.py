@@ -1,0 +1,71 @@
+"""The stored form of checkpoints, snapshots and encoders: a folder with safetensors and JSON, and no pickle."""
+
+import hashlib
+import json
+from pathlib import Path
+from typing import TYPE_CHECKING, Any, Literal, TypeVar
+
+from upath import UPath
+
+from t2igan.gan.errors import DamagedFiles, ModelError
+
+if TYPE_CHECKING:
+    from torch import Tensor
+
+Kind = Literal["checkpoint", "snapshot", "encoder"]
+FORMAT_VERSIONS: dict[Kind, int] = {"checkpoint": 1, "snapshot": 1, "encoder": 1}
+TENSORS = "tensors.safetensors"
+
+T = TypeVar("T")
+
+
+def with_prefix(prefix: str, named: dict[str, T]) -> dict[str, T]:
+    return {f"{prefix}.{name}": value for name, value in named.items()}
+
+
+def under(prefix: str, named: dict[str, T]) -> dict[str, T]:
+    return {name.removeprefix(f"{prefix}."): value for name, value in named.items() if name.startswith(f"{prefix}.")}
+
+
+def host_copy(tensors: "dict[str, Tensor]") -> "dict[str, Tensor]":
+    """A copy that training can no longer change."""
+    import torch
+
+    return {
+        name: tensor.detach().to("cpu", copy=True, memory_format=torch.contiguous_format)
+        for name, tensor in tensors.items()
+    }
+
+
+def pack(kind: Kind, fields: dict[str, Any], tensors: "dict[str, Tensor]") -> dict[str, bytes]:
+    """The folder's files, in the order to write them: it is whole once the JSON exists."""
+    import safetensors.torch
+
+    content = safetensors.torch.save({name: tensor.contiguous() for name, tensor in tensors.items()})
+    index = {"format_version": FORMAT_VERSIONS[kind], "sha256": hashlib.sha256(content).hexdigest(), **fields}
+    return {TENSORS: content, f"{kind}.json": json.dumps(index).encode()}
+
+
+def read_fields(folder: Path | UPath, kind: Kind) -> dict[str, Any]:
+    try:
+        fields: dict[str, Any] = json.loads((folder / f"{kind}.json").read_bytes())
+        newer = fields["format_version"] > FORMAT_VERSIONS[kind]
+    except (FileNotFoundError, ValueError, KeyError, TypeError):
+        raise DamagedFiles(f"{folder} is not a whole {kind}: its {kind}.json is missing or damaged.") from None
+    if newer:
+        raise ModelError(f"{folder} has {kind} format {fields['format_version']}, newer than this t2igan. Upgrade it.")
+    return fields
+
+
+def read_tensor_file(folder: Path | UPath, kind: Kind) -> bytes:
+    checksum = read_fields(folder, kind).get("sha256")
+    content = (folder / TENSORS).read_bytes() if (folder / TENSORS).exists() else b""
+    if hashlib.sha256(content).hexdigest() != checksum:
+        raise DamagedFiles(f"{folder} is not a whole {kind}: its {TENSORS} is missing or damaged.")
+    return content
+
+
+def unpack(folder: Path | UPath, kind: Kind) -> "tuple[dict[str, Any], dict[str, Tensor]]":
+    import safetensors.torch
+
+    return read_fields(folder, kind), safetensors.torch.load(read_tensor_file(folder, kind))

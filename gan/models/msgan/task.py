@@ -1,0 +1,76 @@
+"""MS-GAN's full objective, eq. 7."""
+
+import torch
+from torch import Tensor, nn
+
+from t2igan.gan.generator import Generated
+from t2igan.gan.models.damsm.losses import matching_loss, sentence_scores, word_scores
+from t2igan.gan.models.msgan.config import MsganConfig
+from t2igan.gan.models.msgan.discriminator import Discriminator, FeatureDiscriminator
+from t2igan.gan.models.msgan.generator import Modulation
+from t2igan.gan.models.msgan.losses import discriminator_terms, generator_terms
+from t2igan.gan.nn.layers import kl_loss, pyramid
+from t2igan.gan.task import Batch, GanTask, summed_by_name, weighted_sum
+from t2igan.gan.text.encoder import Text
+from t2igan.gan.text.pair import Encoders
+
+
+class MsganTask(GanTask):
+    def __init__(self, config: MsganConfig, encoders: Encoders) -> None:
+        wanted = config.damsm_weight or config.feature_discriminators
+        self.image_encoder = encoders.image_encoder() if wanted else None
+        self.backbone = self.image_encoder.backbone if self.image_encoder and config.feature_discriminators else None
+        sizes, text_size = config.sizes[:-1] if self.backbone else config.sizes, encoders.text.size
+        self.stages: list[Discriminator | FeatureDiscriminator] = [Discriminator(config, s, text_size) for s in sizes]
+        if self.backbone:
+            maps = self.backbone(torch.zeros(1, 3, config.resolution, config.resolution))
+            self.stages += [FeatureDiscriminator(config, x.shape[1], x.shape[2], text_size) for x in maps]
+        super().__init__(config, encoders, nn.ModuleList(self.stages))
+        if self.image_encoder:
+            self.frozen.append(self.image_encoder)
+        self.weights = {
+            **dict.fromkeys(["d_unconditional", "d_conditional", "g_unconditional", "g_conditional"], 1.0),
+            **dict.fromkeys(["d_similarity", "g_similarity"], config.similarity_weight),
+            **dict.fromkeys(["g_damsm_word", "g_damsm_sentence"], config.damsm_weight),
+            "g_kl": config.kl_weight,
+        }
+
+    def shown(self, images: list[Tensor]) -> list[Tensor]:
+        """What each discriminator is given."""
+        return images[:-1] + self.backbone(images[-1]) if self.backbone else images
+
+    def generate(self, text: Text, noise: Tensor) -> Generated:
+        """The backbone is frozen, so one pass through it serves both updates and the DAMSM loss."""
+        generated = super().generate(text, noise)
+        return generated._replace(images=self.shown(generated.images))
+
+    def discriminator_loss(self, batch: Batch, text: Text, fakes: list[Tensor]) -> tuple[Tensor, dict[str, Tensor]]:
+        stages, reals = [], self.shown(pyramid(batch.pixels, self.config.stages))
+        for stage, real_images, fake_images in zip(self.stages, reals, fakes, strict=True):
+            features = stage(real_images)
+            real, wrong = stage.judge(features, text.sentence), stage.judge(features.roll(1, 0), text.sentence)
+            fake = stage.judge(stage(fake_images), text.sentence)
+            stages.append(discriminator_terms(real, wrong, fake, batch.mismatched))
+        outputs = {"real_output": real.realness.sigmoid().mean(), "fake_output": fake.realness.sigmoid().mean()}
+        terms = summed_by_name(stages) | outputs
+        return weighted_sum(terms, self.weights), terms
+
+    def generator_loss(self, batch: Batch, text: Text, generated: Generated) -> tuple[Tensor, dict[str, Tensor]]:
+        pairs = zip(self.stages, generated.images, strict=True)
+        terms = summed_by_name([generator_terms(stage.judge(stage(images), text.sentence)) for stage, images in pairs])
+        terms["g_kl"] = kl_loss(generated.mean, generated.log_variance)
+        if self.image_encoder and self.weights["g_damsm_word"]:
+            maps = generated.images if self.backbone else self.image_encoder.backbone(generated.images[-1])
+            image, groups = self.image_encoder.project(maps), batch.groups
+            terms["g_damsm_word"] = matching_loss(word_scores(image.regions, text.words, text.word_weights), groups)
+            terms["g_damsm_sentence"] = matching_loss(sentence_scores(image.whole, text.sentence), groups)
+        return weighted_sum(terms, self.weights), terms
+
+    def initialise_layer(self, module: nn.Module) -> None:
+        """`apply` visits children first, so a modulation adjusts layers that are already orthogonal."""
+        if isinstance(module, nn.Conv2d | nn.Linear):
+            nn.init.orthogonal_(module.weight)
+            if module.bias is not None:
+                nn.init.zeros_(module.bias)
+        elif isinstance(module, Modulation):
+            module.start_near_identity()

@@ -1,0 +1,51 @@
+"""A text encoder together with the image encoder that it was trained with, if any."""
+
+from dataclasses import dataclass, field
+from typing import TYPE_CHECKING, Any, Self
+
+from torch import Tensor
+
+from t2igan.gan.files.bundle import under, with_prefix
+from t2igan.gan.models.damsm.config import DamsmConfig
+from t2igan.gan.text.encoder import TextEncoder
+from t2igan.gan.text.lstm import LstmEncoder
+from t2igan.gan.text.vectors import VectorEncoder
+
+if TYPE_CHECKING:
+    from t2igan.gan.models.damsm.networks import ImageEncoder
+
+
+@dataclass(frozen=True)
+class Encoders:
+    text: TextEncoder
+    # Kept as tensors until needed, so that generating neither loads nor downloads the backbone.
+    image_state: dict[str, Tensor] = field(default_factory=dict)
+
+    def image_encoder(self) -> "ImageEncoder | None":
+        """Frozen. Only DAMSM has one."""
+        if not isinstance(self.text, LstmEncoder):
+            return None
+        from t2igan.gan.models.damsm.networks import ImageEncoder
+
+        encoder = ImageEncoder(self.text.config, under("backbone", self.image_state))
+        encoder.projections.load_state_dict(under("projections", self.image_state))
+        return encoder.eval().requires_grad_(False)
+
+    def tensors(self) -> dict[str, Tensor]:
+        return with_prefix("text", self.text.state_dict()) | with_prefix("image", self.image_state)
+
+    @classmethod
+    def restore(cls, description: dict[str, Any], tensors: dict[str, Tensor]) -> Self:
+        text = build_text_encoder(description)
+        text.load_state_dict(under("text", tensors))
+        return cls(text.eval().requires_grad_(False), under("image", tensors))
+
+
+def build_text_encoder(description: dict[str, Any]) -> TextEncoder:
+    if description["kind"] == "damsm":
+        return LstmEncoder(DamsmConfig(**description["config"]), description["vocabulary"])
+    if description["kind"] == "vectors":
+        return VectorEncoder(description["size"])
+    from t2igan.gan.text.clip import ClipEncoder  # open_clip is slow to import.
+
+    return ClipEncoder()
