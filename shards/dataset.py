@@ -40,6 +40,14 @@ class Dataset:
         }
         self._recent_shard = functools.lru_cache(maxsize=2)(self.shard)
 
+    @property
+    def choice_split(self) -> str:
+        """The split on which to choose an encoder or a snapshot. Never `test`, on which results are reported.
+
+        Without a `val` it is `train`: the papers train on all of theirs, and a small set has no images to spare.
+        """
+        return "val" if "val" in self.manifest.splits else "train"
+
     def require_resolution(self, resolution: int) -> None:
         if self.manifest.size < resolution:
             raise DataError(

@@ -11,6 +11,7 @@ from t2igan.shards.errors import DataError
 FORMAT_VERSION = 1
 MANIFEST = "manifest.json"
 SKIPPED = "skipped.jsonl"
+SPLITS = ("train", "val", "test")  # Only `val` may be absent.
 
 
 class File(pydantic.BaseModel, frozen=True):

@@ -5,6 +5,7 @@ import math
 import re
 from dataclasses import dataclass, replace
 
+from t2igan.shards.manifest import SPLITS
 from t2igan.shards.record import Record
 
 TEST_SHARE = 0.1
@@ -87,13 +88,11 @@ def _usable(record: Record, skipped: list[Skip]) -> Record | None:
 
 
 def _splits(shuffled: list[Record]) -> dict[str, list[Record]]:
-    """The source's test split, else its validation split, else a held-out share. All the rest is for training."""
-    named = {record.split for record in shuffled}
-    for test in ("test", "val"):
-        if test in named:
-            return {
-                "train": [record for record in shuffled if record.split != test],
-                "test": [record for record in shuffled if record.split == test],
-            }
-    held_out = min(math.ceil(len(shuffled) * TEST_SHARE), MAX_HELD_OUT)
-    return {"train": shuffled[held_out:], "test": shuffled[:held_out]}
+    """The test split is the source's, else its validation split, else a held-out share."""
+    splits = {name: [record for record in shuffled if (record.split or "train") == name] for name in SPLITS}
+    if not splits["test"]:
+        splits["test"], splits["val"] = splits["val"], []
+    if not splits["test"]:
+        held_out = min(math.ceil(len(shuffled) * TEST_SHARE), MAX_HELD_OUT)
+        splits["train"], splits["test"] = shuffled[held_out:], shuffled[:held_out]
+    return splits

@@ -11,7 +11,7 @@ from upath import UPath
 
 from t2igan.shards import storage
 from t2igan.shards.errors import DataError
-from t2igan.shards.manifest import MANIFEST, SKIPPED, File, Manifest, Split, read_manifest
+from t2igan.shards.manifest import MANIFEST, SKIPPED, SPLITS, File, Manifest, Split, read_manifest
 from t2igan.shards.plan import Plan, ShardPlan, Skip, plan_shards
 from t2igan.shards.sources import read_source
 from t2igan.shards.write import UNFINISHED, read_receipt, source_checksum, write_shard
@@ -19,7 +19,7 @@ from t2igan.shards.write import UNFINISHED, read_receipt, source_checksum, write
 MIN_SIZE, MAX_SIZE = 16, 2048
 MAX_SKIPPED_SHARE = 0.1
 
-_OUR_FILES = re.compile(r"(train|test)-\d{6}\.tar|\.(train|test|skipped|manifest)[-.].*\.tmp")
+_OUR_FILES = re.compile(r"(train|val|test)-\d{6}\.tar|\.(train|val|test|skipped|manifest)[-.].*\.tmp")
 
 ShardWriter = Callable[[UPath, list[ShardPlan]], None]
 
@@ -93,9 +93,11 @@ def _finish(root: UPath, plan: Plan, max_skipped: float) -> Manifest:
     skip_counts = _account_for_skips(root, plan, plan.skipped + unreadable, max_skipped)
 
     splits = {}
-    for name in "train", "test":
+    for name in SPLITS:
         own = [receipt for split, receipt in receipts if split == name]
         shards = [receipt.shard for receipt in own if receipt.shard]
+        if not shards and name == "val":
+            continue
         if not shards:
             raise DataError(f"No usable image is left for the {name} split. Each split needs at least one.")
         index = "".join(receipt.index for receipt in own).encode()

@@ -59,8 +59,9 @@ def prepare(
         max_skipped,
         lambda root, plans: driver.write_shards(root, plans, chosen_address(address), workers, display),
     )
-    train, test = manifest.splits["train"], manifest.splits["test"]
-    display.say(f"{root} holds {train.images} training and {test.images} test images ({manifest.layout}, {size} px).")
+    words = {"train": "training", "val": "validation", "test": "test"}
+    *others, last = (f"{split.images} {words[name]}" for name, split in manifest.splits.items())
+    display.say(f"{root} holds {', '.join(others)} and {last} images ({manifest.layout}, {size} px).")
     if manifest.skipped_images or manifest.skipped_captions:
         display.say(
             f"Skipped {manifest.skipped_images} images and {manifest.skipped_captions} captions: see {root / SKIPPED}."

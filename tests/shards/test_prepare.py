@@ -4,6 +4,7 @@ import shutil
 import pytest
 import webdataset
 
+from t2igan.shards.dataset import Dataset
 from t2igan.shards.errors import DataError
 from t2igan.shards.manifest import read_manifest
 from t2igan.shards.plan import plan_shards
@@ -100,6 +101,24 @@ def test_the_held_out_split_depends_on_the_seed_and_not_on_the_order():
     records = [Record(str(n), "path", ["a"]) for n in range(200)]
     assert len(held_out(records, 0)) == 20
     assert held_out(records, 0) == held_out(records[::-1], 0) != held_out(records, 1)
+
+
+@pytest.mark.parametrize(
+    ("named", "stored", "chosen_on"),
+    [
+        ({"train": 6, "val": 3, "test": 2}, {"train": 6, "val": 3, "test": 2}, "val"),
+        ({"train": 6, "val": 3}, {"train": 6, "test": 3}, "train"),
+        ({"train": 6, "test": 2}, {"train": 6, "test": 2}, "train"),
+        ({"train": 20}, {"train": 18, "test": 2}, "train"),
+    ],
+)
+def test_val_stays_a_split_and_nothing_is_chosen_on_test(source, tmp_path, named, stored, chosen_on):
+    splits = [split for split, count in named.items() for _ in range(count)]
+    rows = "".join(f"{number:05d}.png,a shape,{split}\n" for number, split in enumerate(splits))
+    (source / "captions.csv").write_text(f"image,caption,split\n{rows}")
+    manifest = prepare(source, locate(tmp_path / "out"), 16)
+    assert {name: split.images for name, split in manifest.splits.items()} == stored
+    assert Dataset(tmp_path / "out").choice_split == chosen_on
 
 
 def test_a_newer_format_is_refused(tmp_path):
