@@ -3,8 +3,9 @@
 import json
 from pathlib import Path
 
-from t2igan.gan.config import GanConfig, Settings
-from t2igan.settings import MODELS, TABLES
+from t2igan.gan.registry import MODELS
+from t2igan.gan.settings import GanSettings, Settings
+from t2igan.settings import TABLES
 
 PAGE = Path(__file__).with_suffix(".md")
 INTRODUCTION = """\
@@ -29,11 +30,15 @@ def section(heading: str, table: str, settings: type[Settings], without: tuple[s
     return "\n".join(rows) + "\n"
 
 
+def _inherited(model: type[Settings]) -> tuple[str, ...]:
+    """The shared settings whose defaults the model keeps."""
+    shared = GanSettings.model_fields
+    return tuple(name for name, field in shared.items() if model.model_fields[name].default == field.default)
+
+
 def page() -> str:
-    sections = [section("Every model", "model", GanConfig)]
-    sections += [
-        section(f"The model `{name}`", "model", own, tuple(GanConfig.model_fields)) for name, own in MODELS.items()
-    ]
+    sections = [section("Every model", "model", GanSettings, ("name",))]
+    sections += [section(f"The model `{name}`", "model", own, _inherited(own)) for name, own in MODELS.built_in.items()]
     sections += [section(f"`{name}`", name, settings) for name, settings in TABLES.items()]
     return INTRODUCTION + "".join(sections)
 

@@ -8,3 +8,7 @@ class DamagedFiles(ModelError):
 
 class CaptionWarning(UserWarning):
     """Part of a caption will have no effect on its image."""
+
+
+class UnknownName(ModelError, ValueError):
+    """No such entry in a registry. As a ValueError, pydantic reports it with the setting's key."""

@@ -1,5 +1,6 @@
 """What every generator takes and gives."""
 
+from collections.abc import Sequence
 from typing import NamedTuple
 
 from torch import Tensor, nn
@@ -9,20 +10,23 @@ from t2igan.gan.text.encoder import Text
 
 class Generated(NamedTuple):
     images: list[Tensor]  # [batch, 3, size, size] in [-1, 1], coarsest first
-    mean: Tensor  # Of the augmented sentence code.
-    log_variance: Tensor
-    attention: list[Tensor]  # [batch, height, width, words] for each stage that attends to words
+    attention: Sequence[Tensor] = ()  # [batch, height, width, words] for each stage that attends to words
+    extras: Sequence[Tensor] = ()  # Whatever else the model's own losses need.
+
+    @property
+    def mean(self) -> Tensor:
+        return self.extras[0]
+
+    @property
+    def log_variance(self) -> Tensor:
+        return self.extras[1]
 
 
 class Generator(nn.Module):
-    """A pure function: all its randomness is in `noise`, whose first `condition_size` values are the code's ε."""
+    """A pure function: all its randomness is in `noise` [batch, noise_size]."""
 
     noise_size: int
-    condition_size: int
-
-    def start_with_text(self) -> None:
-        """Changes the first weights as `model.text_first` describes."""
-        raise NotImplementedError
+    condition_size: int = 0  # With conditioning augmentation, so many of the noise's first values are its ε.
 
     def forward(self, text: Text, noise: Tensor) -> Generated:
         raise NotImplementedError

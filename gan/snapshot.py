@@ -15,7 +15,7 @@ from t2igan.gan.config import GanConfig
 from t2igan.gan.files import bundle
 from t2igan.gan.generator import Generator
 from t2igan.gan.nn.layers import freeze, to_pixels
-from t2igan.gan.registry import read_model
+from t2igan.gan.registry import plugins_for, stored_model
 from t2igan.gan.text.encoder import Text
 from t2igan.gan.text.pair import Encoders
 
@@ -24,7 +24,7 @@ GPU_BATCH = 32
 
 class Rendering(NamedTuple):
     pixels: dict[int, Tensor]  # By size: uint8 [images, 3, size, size]
-    attention: list[Tensor]  # By stage: [images, height, width, words]
+    attention: Sequence[Tensor]  # By stage: [images, height, width, words]
 
 
 @dataclass(frozen=True)
@@ -45,13 +45,18 @@ class Snapshot:
     generator: Generator
 
     def contents(self) -> tuple[dict[str, Any], dict[str, Tensor]]:
-        fields = {"step": self.step, "model": self.config.model_dump(), "text": self.encoders.text.description()}
+        fields: dict[str, Any] = {
+            "step": self.step,
+            "model": self.config.model_dump(),
+            "text": self.encoders.text.description(),
+        }
+        fields |= {"plugins": plugins_for(fields)}
         return fields, self.encoders.tensors() | bundle.with_prefix("generator", self.generator.state_dict())
 
     @classmethod
     def load(cls, folder: Path | UPath, device: torch.device | None = None) -> Self:
         fields, tensors = bundle.unpack(folder, "snapshot")
-        config = read_model(fields["model"])
+        config = stored_model(fields)
         encoders = Encoders.restore(fields["text"], tensors)
         generator = config.build_generator(encoders.text)
         generator.load_state_dict(bundle.under("generator", tensors))
@@ -73,7 +78,7 @@ class Snapshot:
         uniform = np.random.default_rng(seed).random(size + (sampling.condition_samples - 1) * condition)
         tail = torch.special.ndtr(torch.tensor(-min(sampling.truncation or 8.0, 8.0), dtype=torch.float64))
         normal = torch.special.ndtri(tail + torch.from_numpy(uniform) * (1 - 2 * tail)).float()
-        epsilon = torch.cat([normal[:condition], normal[size:]]).view(-1, condition).mean(dim=0)
+        epsilon = torch.cat([normal[:condition], normal[size:]]).view(sampling.condition_samples, condition).mean(dim=0)
         return torch.cat([epsilon, normal[condition:size]])
 
     @torch.inference_mode()

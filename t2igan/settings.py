@@ -5,18 +5,17 @@ import json
 import tomllib
 from collections.abc import Iterable, Sequence
 from pathlib import Path
-from typing import Any, get_args
+from typing import Any
 
 import pydantic
 
 from t2igan.cluster.errors import RunError
 from t2igan.cluster.run.config import RunConfig
-from t2igan.gan.config import Settings
-from t2igan.gan.registry import ModelConfig
+from t2igan.gan.registry import MODELS
+from t2igan.gan.settings import Settings
 from t2igan.shards import storage
 
 PRESETS = Path(__file__).parent / "presets"
-MODELS: dict[str, type[Settings]] = {m.model_fields["name"].default: m for m in get_args(get_args(ModelConfig)[0])}
 TABLES: dict[str, Any] = {name: field.annotation for name, field in RunConfig.model_fields.items() if name != "model"}
 PATH_KEYS = (("encoder", "path"), ("eval", "weights"))
 
@@ -45,13 +44,15 @@ def load_config(source: str, assignments: Sequence[str] = ()) -> RunConfig:
 
 
 def as_assignments(config: RunConfig) -> list[str]:
-    """--set arguments that turn any preset of the same model into this config."""
+    """--set arguments that turn the model's name, given in place of a preset, into this config."""
     return [f"{key}={value if isinstance(value, str) else json.dumps(value)}" for key, value in config.by_key().items()]
 
 
 def _read(source: str, folder: Path, extending: tuple[Path, ...]) -> Tables:
     path = (PRESETS / f"{source}.toml" if source in preset_names() else folder / Path(source).expanduser()).resolve()
     if not path.is_file():
+        if source in MODELS:
+            return {"model": {"name": source}}
         hint = _suggestion(source, preset_names()) or f" The presets are {', '.join(preset_names())}."
         raise RunError(f"{source} is neither a preset nor a file.{hint}")
     if path in extending:
@@ -89,19 +90,24 @@ def _value(text: str) -> Any:
 
 def _explain(error: pydantic.ValidationError, tables: Tables) -> str:
     problem = error.errors()[0]
-    place = [str(part) for part in problem["loc"] if part not in MODELS][:2]
+    place = [str(part) for part in problem["loc"]][:2]
     key = ".".join(place)
     if problem["type"] == "extra_forbidden":
         return _unknown_key(key, tables)
     if key == "model" and problem["type"] != "value_error":
         return f'Begin the file with `extends = "PRESET"`, or set model.name to one of {", ".join(MODELS)}.'
     if problem["type"] == "value_error":
-        return f"{key or 'config'}: {problem['msg'].removeprefix('Value error, ')}."
+        return f"{key or 'config'}: {_sentence(problem['msg'].removeprefix('Value error, '))}"
     return f"{key} = {problem['input']!r}: {problem['msg'].replace('tuple', 'list, as in [a, b]')}."
 
 
+def _sentence(text: str) -> str:
+    return text if text.endswith((".", "?")) else f"{text}."
+
+
 def _unknown_key(key: str, tables: Tables) -> str:
-    classes = TABLES | {"model": MODELS.get(str(tables.get("model", {}).get("name")), Settings)}
+    model = str(tables.get("model", {}).get("name"))
+    classes = TABLES | {"model": MODELS.get(model) or Settings}
     known = [f"{table}.{name}" for table, settings in classes.items() for name in settings.model_fields]
     same_name = [other for other in known if other.endswith(f".{key.rpartition('.')[2]}")]
     hint = f" Did you mean {' or '.join(same_name)}?" if same_name else _suggestion(key, [*known, *classes, "extends"])

@@ -3,7 +3,7 @@
 import hashlib
 import json
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, Literal, TypeVar
+from typing import TYPE_CHECKING, Any, Literal
 
 from upath import UPath
 
@@ -16,14 +16,12 @@ Kind = Literal["checkpoint", "snapshot", "encoder"]
 FORMAT_VERSIONS: dict[Kind, int] = {"checkpoint": 1, "snapshot": 1, "encoder": 1}
 TENSORS = "tensors.safetensors"
 
-T = TypeVar("T")
 
-
-def with_prefix(prefix: str, named: dict[str, T]) -> dict[str, T]:
+def with_prefix[T](prefix: str, named: dict[str, T]) -> dict[str, T]:
     return {f"{prefix}.{name}": value for name, value in named.items()}
 
 
-def under(prefix: str, named: dict[str, T]) -> dict[str, T]:
+def under[T](prefix: str, named: dict[str, T]) -> dict[str, T]:
     return {name.removeprefix(f"{prefix}."): value for name, value in named.items() if name.startswith(f"{prefix}.")}
 
 

@@ -46,7 +46,9 @@ class UpConv(nn.Conv2d):
         return layer
 
     def _summed(self) -> Tensor:
-        return F.avg_pool2d(self.weight.flip(2, 3), 2, stride=1, padding=1, divisor_override=1).transpose(0, 1)
+        # Padded apart: before torch 2.14.1, CUDA gives a padded pool of channels_last input a wrong gradient.
+        padded = F.pad(self.weight.flip(2, 3), (1, 1, 1, 1))
+        return F.avg_pool2d(padded, 2, stride=1, divisor_override=1).transpose(0, 1)
 
 
 def _last(tensor: Tensor) -> Tensor:

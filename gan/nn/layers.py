@@ -3,7 +3,7 @@
 import functools
 import itertools
 from collections.abc import Callable
-from typing import Any, ParamSpec, TypeVar
+from typing import Any
 
 import torch
 from torch import Tensor, nn
@@ -12,12 +12,8 @@ from torch.utils._pytree import tree_map_only
 
 from t2igan.gan.nn.convolution import Conv, UpConv
 
-P = ParamSpec("P")
-R = TypeVar("R")
-Network = TypeVar("Network", bound=nn.Module)
 
-
-def in_float32(loss: Callable[P, R]) -> Callable[P, R]:
+def in_float32[**P, R](loss: Callable[P, R]) -> Callable[P, R]:
     """Runs a loss outside autocast, on float32 copies of its floating-point arguments."""
 
     @functools.wraps(loss)
@@ -97,7 +93,7 @@ class FirstMap(nn.Module):
         return flat.unflatten(1, (-1, 4, 4)).contiguous(memory_format=torch.channels_last)
 
 
-def freeze(network: Network) -> Network:
+def freeze[N: nn.Module](network: N) -> N:
     """Folds each BatchNorm into the convolution before it: that is faster, and no statistics are left to drift."""
     network.eval()
     for parent in list(network.modules()):

@@ -40,7 +40,7 @@ class TextEncoder(nn.Module):
     size: int
 
     def description(self) -> dict[str, Any]:
-        """JSON from which `build_text_encoder` makes this encoder again, without its weights."""
+        """JSON from which its `TextEncoderKind`, named under "kind", rebuilds this encoder."""
         raise NotImplementedError
 
     def read(self, caption: str) -> Reading:

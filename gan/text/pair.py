@@ -6,10 +6,9 @@ from typing import TYPE_CHECKING, Any, Self
 from torch import Tensor
 
 from t2igan.gan.files.bundle import under, with_prefix
-from t2igan.gan.models.damsm.config import DamsmConfig
 from t2igan.gan.text.encoder import TextEncoder
+from t2igan.gan.text.kinds import TEXT_ENCODERS
 from t2igan.gan.text.lstm import LstmEncoder
-from t2igan.gan.text.vectors import VectorEncoder
 
 if TYPE_CHECKING:
     from t2igan.gan.models.damsm.networks import ImageEncoder
@@ -36,16 +35,6 @@ class Encoders:
 
     @classmethod
     def restore(cls, description: dict[str, Any], tensors: dict[str, Tensor]) -> Self:
-        text = build_text_encoder(description)
+        text = TEXT_ENCODERS[description["kind"]].rebuild(description)
         text.load_state_dict(under("text", tensors))
         return cls(text.eval().requires_grad_(False), under("image", tensors))
-
-
-def build_text_encoder(description: dict[str, Any]) -> TextEncoder:
-    if description["kind"] == "damsm":
-        return LstmEncoder(DamsmConfig(**description["config"]), description["vocabulary"])
-    if description["kind"] == "vectors":
-        return VectorEncoder(description["size"])
-    from t2igan.gan.text.clip import ClipEncoder  # open_clip is slow to import.
-
-    return ClipEncoder()

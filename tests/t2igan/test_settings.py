@@ -24,7 +24,7 @@ from tests import support
 def test_a_config_survives_being_written_out(preset):
     config = load_config(preset, ["eval.measures=[kid, vs]"])
     assert RunConfig.model_validate(tomllib.loads(tomli_w.dumps(config.model_dump()))) == config
-    assert load_config(f"{config.model.name}-small", as_assignments(config)) == config
+    assert load_config(config.model.name, as_assignments(config)) == config
 
 
 def test_a_file_extends_a_preset_and_set_overrides_both(tmp_path):

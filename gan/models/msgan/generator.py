@@ -5,7 +5,7 @@ from torch import Tensor, nn
 from torch.nn import functional as F
 
 from t2igan.gan.generator import Generated, Generator
-from t2igan.gan.models.msgan.config import MsganConfig
+from t2igan.gan.models.msgan.settings import MsganSettings
 from t2igan.gan.nn.convolution import UpConv
 from t2igan.gan.nn.layers import ChannelGLU, FirstMap, augment, conv3x3, start_with_text, to_image
 from t2igan.gan.text.encoder import Text
@@ -46,7 +46,9 @@ class Modulation(nn.Module):
         rows, keys = as_rows(features), self.word_keys(text.words)
         # w̄ is a weighted sum of the keys, so the few keys are mapped in place of the many sums.
         words = attend_to_words(rows, keys, text.word_weights) @ self.from_words(keys)
-        sentence = (self.sentence_key(text.sentence)[:, None] @ rows.mT).softmax(dim=-1) @ rows
+        # Not as matrix products: their gradients have an inner size of 1, for which CUDA needs a C compiler.
+        focus = (rows * self.sentence_key(text.sentence)[:, None]).sum(dim=-1, keepdim=True).softmax(dim=1)
+        sentence = (focus.to(rows.dtype) * rows).sum(dim=1, keepdim=True)
         hidden = F.relu(words + self.from_sentence(sentence), inplace=True)
         return as_map(self.scale(hidden), features), self.shift(noise)[..., None, None]
 
@@ -60,7 +62,7 @@ class Modulation(nn.Module):
 class ResidualBlock(nn.Module):
     """AttnGAN's block. With modulation, its first BatchNorm takes γ and β from the text and the noise."""
 
-    def __init__(self, config: MsganConfig, channels: int, text_size: int) -> None:
+    def __init__(self, config: MsganSettings, channels: int, text_size: int) -> None:
         super().__init__()
         self.widen = conv3x3(channels, 2 * channels)
         self.norm = nn.BatchNorm2d(2 * channels, affine=not config.modulation)
@@ -78,7 +80,7 @@ class ResidualBlock(nn.Module):
 
 
 class RefiningStage(nn.Module):
-    def __init__(self, config: MsganConfig, text_size: int) -> None:
+    def __init__(self, config: MsganSettings, text_size: int) -> None:
         super().__init__()
         width = config.generator_width
         self.word_keys = nn.Linear(text_size, width, bias=False)
@@ -95,7 +97,7 @@ class RefiningStage(nn.Module):
 
 
 class MsganGenerator(Generator):
-    def __init__(self, config: MsganConfig, text_size: int) -> None:
+    def __init__(self, config: MsganSettings, text_size: int) -> None:
         super().__init__()
         self.condition_size = config.condition_size
         self.block_noise = (config.stages - 1, config.blocks, config.noise_size if config.modulation else 0)
@@ -127,4 +129,4 @@ class MsganGenerator(Generator):
             levels.append(features)
             attention.append(weights)
         images = [head(features) for head, features in zip(self.to_images, levels, strict=True)]
-        return Generated(images, mean, log_variance, attention)
+        return Generated(images, attention, (mean, log_variance))

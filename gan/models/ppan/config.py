@@ -1,9 +1,8 @@
-from typing import TYPE_CHECKING, Literal
-
-import pydantic
+from typing import TYPE_CHECKING
 
 from t2igan.gan.config import GanConfig
 from t2igan.gan.files import weights
+from t2igan.gan.models.ppan.settings import PpanSettings
 
 if TYPE_CHECKING:
     from t2igan.gan.generator import Generator
@@ -12,30 +11,7 @@ if TYPE_CHECKING:
     from t2igan.gan.text.pair import Encoders
 
 
-class PpanConfig(GanConfig):
-    name: Literal["ppan"] = "ppan"
-    """PPAN."""
-    generator_width: int = pydantic.Field(64, ge=1, le=1024)
-    """Channels of the finest features."""
-    discriminator_width: int = pydantic.Field(64, ge=1, le=1024)
-    """An eighth of the channels of each discriminator's 4×4 features."""
-    condition_size: pydantic.PositiveInt = 128
-    """Length of the augmented sentence code, and of the discriminators' text features."""
-    cumulative_blocks: bool = True
-    """The top-down pyramid (CB)."""
-    perceptual_weight: pydantic.NonNegativeFloat = 1.0
-    """Weight of L4, the mean squared distance of VGG16 features; 0 removes it."""
-    class_head: bool = True
-    """The class loss L3. Data without labels has none."""
-    class_weight: pydantic.NonNegativeFloat = 1e-7
-    """λ₃, the weight of L3 for the generator."""
-    discriminator_class_weight: pydantic.PositiveFloat = 100.0
-    """β₃, the weight of L3 for the discriminator."""
-    kl_weight: pydantic.NonNegativeFloat = 4.0
-    """λ₄, the weight of the conditioning's KL loss."""
-    rescaled: bool = False
-    """Scale the first weights and the discriminators for narrow networks at high rates (models.md)."""
-
+class PpanConfig(PpanSettings, GanConfig):
     @property
     def pretrained_networks(self) -> list[str]:
         return [weights.VGG16] if self.perceptual_weight else []

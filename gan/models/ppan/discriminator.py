@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 from torch import Tensor, nn
 
-from t2igan.gan.models.ppan.config import PpanConfig
+from t2igan.gan.models.ppan.settings import PpanSettings
 from t2igan.gan.nn.convolution import Conv
 from t2igan.gan.nn.layers import conv3x3, norm_leaky, with_sentence
 
@@ -22,7 +22,7 @@ class Verdict(NamedTuple):
 
 
 class Discriminator(nn.Module):
-    def __init__(self, config: PpanConfig, size: int, text_size: int, classes: int) -> None:
+    def __init__(self, config: PpanSettings, size: int, text_size: int, classes: int) -> None:
         super().__init__()
         top, self.finest = 8 * config.discriminator_width, size == config.resolution
         widths = [max(top >> halvings, 1) for halvings in reversed(range((size // 8).bit_length() - 1))]

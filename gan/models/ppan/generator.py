@@ -7,7 +7,7 @@ from torch import Tensor, nn
 from torch.nn import functional as F
 
 from t2igan.gan.generator import Generated, Generator
-from t2igan.gan.models.ppan.config import PpanConfig
+from t2igan.gan.models.ppan.settings import PpanSettings
 from t2igan.gan.nn.convolution import UpConv
 from t2igan.gan.nn.layers import FirstMap, augment, conv3x3, start_with_text, to_image
 from t2igan.gan.text.encoder import Text
@@ -46,7 +46,7 @@ class CumulativeBlock(nn.Module):
 
 
 class PpanGenerator(Generator):
-    def __init__(self, config: PpanConfig, text_size: int) -> None:
+    def __init__(self, config: PpanSettings, text_size: int) -> None:
         super().__init__()
         self.condition_size, self.noise_size = config.condition_size, config.condition_size + config.noise_size
         levels = (config.resolution // 4).bit_length()
@@ -77,4 +77,4 @@ class PpanGenerator(Generator):
         for finer, block in enumerate(self.cumulative, 1):
             levels[finer] = block(levels[finer - 1], levels[finer])
         images = [head(features) for head, features in zip(self.to_images, levels[1:], strict=True)]
-        return Generated(images, mean, log_variance, [])
+        return Generated(images, extras=(mean, log_variance))

@@ -1,0 +1,72 @@
+"""The text encoders by name. Imports no torch until one is built."""
+
+from typing import TYPE_CHECKING, Any
+
+from t2igan.gan.files import weights
+from t2igan.gan.models.damsm.config import BACKBONES, DamsmConfig
+from t2igan.gan.plugins import Registry
+
+if TYPE_CHECKING:
+    from t2igan.gan.text.encoder import TextEncoder
+
+
+class TextEncoderKind:
+    """All that the rest of the program knows about one value of `encoder.kind`."""
+
+    has_words = True  # Whether it gives a feature for each word.
+    takes_vectors = False  # Whether it reads the shards' precomputed vectors in place of their captions.
+    is_pair = False  # Whether it is trained beside an image encoder and kept in the run, as only DAMSM is.
+
+    def pretrained_networks(self, settings: dict[str, Any]) -> list[str]:
+        """What it loads from the model hub. `settings` are the [encoder] table's, or a stored DAMSM's."""
+        return []
+
+    def pretrained(self, vector_size: int | None) -> "TextEncoder":
+        """The encoder for a new run, with its weights. `vector_size` is that of the shards' vectors, if any."""
+        raise NotImplementedError
+
+    def rebuild(self, description: dict[str, Any]) -> "TextEncoder":
+        """The encoder that gave this `description()`. Its weights are then loaded from the snapshot."""
+        raise NotImplementedError
+
+
+class Damsm(TextEncoderKind):
+    is_pair = True
+
+    def pretrained_networks(self, settings: dict[str, Any]) -> list[str]:
+        return [BACKBONES[settings["backbone"]].weights]
+
+    def rebuild(self, description: dict[str, Any]) -> "TextEncoder":
+        from t2igan.gan.text.lstm import LstmEncoder
+
+        return LstmEncoder(DamsmConfig(**description["config"]), description["vocabulary"])
+
+
+class Clip(TextEncoderKind):
+    def pretrained_networks(self, settings: dict[str, Any]) -> list[str]:
+        return [weights.CLIP]
+
+    def pretrained(self, vector_size: int | None) -> "TextEncoder":
+        from t2igan.gan.text.clip import ClipEncoder
+
+        return ClipEncoder.pretrained()
+
+    def rebuild(self, description: dict[str, Any]) -> "TextEncoder":
+        from t2igan.gan.text.clip import ClipEncoder
+
+        return ClipEncoder()
+
+
+class Vectors(TextEncoderKind):
+    has_words, takes_vectors = False, True
+
+    def pretrained(self, vector_size: int | None) -> "TextEncoder":
+        return self.rebuild({"size": vector_size})
+
+    def rebuild(self, description: dict[str, Any]) -> "TextEncoder":
+        from t2igan.gan.text.vectors import VectorEncoder
+
+        return VectorEncoder(description["size"])
+
+
+TEXT_ENCODERS = Registry[TextEncoderKind]("text encoder", {"damsm": Damsm(), "clip": Clip(), "vectors": Vectors()})
