@@ -12,7 +12,6 @@ import pydantic
 from t2igan.cluster.errors import RunError
 from t2igan.cluster.run.config import RunConfig
 from t2igan.gan.registry import MODELS
-from t2igan.gan.settings import Settings
 from t2igan.shards import storage
 
 PRESETS = Path(__file__).parent / "presets"
@@ -27,7 +26,40 @@ def preset_names() -> list[str]:
 
 
 def load_config(source: str, assignments: Sequence[str] = ()) -> RunConfig:
-    tables = _read(source, Path.cwd(), ())
+    preset, files = read_source(source)
+    return build_config([*files, parse_assignments(assignments)], preset_layers(preset) if preset else [])
+
+
+def read_source(source: str) -> tuple[str | None, list[Tables]]:
+    """The preset that the chain of `extends` ends in, if any, and the tables of the user's files, base first."""
+    layers: list[Tables] = []
+    folder, seen = Path.cwd(), set()
+    while source not in preset_names():
+        path = (folder / Path(source).expanduser()).resolve()
+        if not path.is_file():
+            if source in MODELS:
+                return None, [{"model": {"name": source}}, *layers]
+            hint = _suggestion(source, preset_names()) or f" The presets are {', '.join(preset_names())}."
+            raise RunError(f"{source} is neither a preset nor a file.{hint}")
+        if path in seen:
+            raise RunError(f"{path} extends itself.")
+        seen.add(path)
+        base, tables = _read(path)
+        layers.insert(0, tables)
+        if not base:
+            return None, layers
+        source, folder = base, path.parent
+    return source, layers
+
+
+def preset_layers(name: str) -> list[Tables]:
+    """Base first."""
+    base, tables = _read(PRESETS / f"{name}.toml")
+    return [*(preset_layers(base) if base else []), tables]
+
+
+def parse_assignments(assignments: Sequence[str]) -> Tables:
+    tables: Tables = {}
     for assignment in assignments:
         key, equals, text = (part.strip() for part in assignment.partition("="))
         table, dot, name = key.partition(".")
@@ -35,8 +67,16 @@ def load_config(source: str, assignments: Sequence[str] = ()) -> RunConfig:
             raise RunError(f"--set takes key=value, as in train.steps=1000, not {assignment!r}.")
         if not dot:
             raise RunError(_unknown_key(key, tables))
-        is_path = (table, name) in PATH_KEYS
-        _merge(tables, {table: {name: text if is_path else _value(text)}}, Path.cwd())
+        tables.setdefault(table, {})[name] = text if (table, name) in PATH_KEYS else _value(text)
+    return _with_absolute_paths(tables, Path.cwd())
+
+
+def build_config(own: Sequence[Tables], presets: Sequence[Tables] = ()) -> RunConfig:
+    """Each layer overrides those before it, and the user's `own` override the presets'."""
+    tables: Tables = {}
+    for layer in [*presets, *own]:
+        for table, values in layer.items():
+            tables[table] = tables.get(table, {}) | values
     try:
         return RunConfig.model_validate(tables)
     except pydantic.ValidationError as error:
@@ -48,36 +88,26 @@ def as_assignments(config: RunConfig) -> list[str]:
     return [f"{key}={value if isinstance(value, str) else json.dumps(value)}" for key, value in config.by_key().items()]
 
 
-def _read(source: str, folder: Path, extending: tuple[Path, ...]) -> Tables:
-    path = (PRESETS / f"{source}.toml" if source in preset_names() else folder / Path(source).expanduser()).resolve()
-    if not path.is_file():
-        if source in MODELS:
-            return {"model": {"name": source}}
-        hint = _suggestion(source, preset_names()) or f" The presets are {', '.join(preset_names())}."
-        raise RunError(f"{source} is neither a preset nor a file.{hint}")
-    if path in extending:
-        raise RunError(f"{path} extends itself.")
+def _read(path: Path) -> tuple[str, Tables]:
+    """What the file extends, and its tables."""
     try:
         fields = tomllib.loads(path.read_text(encoding="utf-8-sig"))
     except UnicodeDecodeError:
         raise RunError(f"{path} is not UTF-8. Save it as UTF-8.") from None
     except tomllib.TOMLDecodeError as error:
         raise RunError(f"{path} is not valid TOML: {error}.") from None
-    base = fields.pop("extends", None)
-    tables = _read(str(base), path.parent, (*extending, path)) if base else {}
+    base = str(fields.pop("extends", ""))
     if loose := next((key for key, value in fields.items() if not isinstance(value, dict)), None):
-        raise RunError(f"{path}: {_unknown_key(loose, tables)}")
-    _merge(tables, fields, path.parent)
+        raise RunError(f"{path}: {_unknown_key(loose, {})}")
+    return base, _with_absolute_paths(fields, path.parent)
+
+
+def _with_absolute_paths(tables: Tables, folder: Path) -> Tables:
+    """Workers run in other directories."""
+    for table, name in PATH_KEYS:
+        if (value := tables.get(table, {}).get(name)) and isinstance(value, str):
+            tables[table][name] = str(storage.locate(value if "://" in value else folder / Path(value).expanduser()))
     return tables
-
-
-def _merge(tables: Tables, changes: Tables, folder: Path) -> None:
-    """Paths become absolute, because workers run in other directories."""
-    for table, values in changes.items():
-        for name, value in values.items():
-            if (table, name) in PATH_KEYS and value and isinstance(value, str):
-                value = str(storage.locate(value if "://" in value else folder / Path(value).expanduser()))
-            tables.setdefault(table, {})[name] = value
 
 
 def _value(text: str) -> Any:
@@ -107,10 +137,15 @@ def _sentence(text: str) -> str:
 
 def _unknown_key(key: str, tables: Tables) -> str:
     model = str(tables.get("model", {}).get("name"))
-    classes = TABLES | {"model": MODELS.get(model) or Settings}
-    known = [f"{table}.{name}" for table, settings in classes.items() for name in settings.model_fields]
+    models = [MODELS[model]] if model in MODELS else MODELS.built_in.values()
+    classes = [*TABLES.items(), *(("model", settings) for settings in models)]
+    known = sorted({f"{table}.{name}" for table, settings in classes for name in settings.model_fields})
     same_name = [other for other in known if other.endswith(f".{key.rpartition('.')[2]}")]
-    hint = f" Did you mean {' or '.join(same_name)}?" if same_name else _suggestion(key, [*known, *classes, "extends"])
+    hint = (
+        f" Did you mean {' or '.join(same_name)}?"
+        if same_name
+        else _suggestion(key, [*known, *dict(classes), "extends"])
+    )
     return f"There is no setting {key}.{hint or ' docs/configuration.md lists them all.'}"
 
 

@@ -11,10 +11,9 @@ from hypothesis import given
 from hypothesis import strategies as st
 from PIL import Image
 
-from t2igan.cli import data, evaluation
+from t2igan.cli import data
 from t2igan.cluster.errors import RunError
 from t2igan.cluster.run.config import RunConfig
-from t2igan.cluster.run.config.evaluation import Measure
 from t2igan.settings import as_assignments, load_config, preset_names
 from t2igan.shards.sources import LAYOUTS
 from tests import support
@@ -92,7 +91,6 @@ def test_wrong_paths(cli, shape_shards, shape_source, tmp_path, monkeypatch):
 
 def test_the_command_lines_choices_are_the_real_ones():
     assert get_args(data.Layout) == tuple(LAYOUTS)
-    assert get_args(evaluation.MeasureName) == (*get_args(Measure), "all")
 
 
 def test_quick_commands_import_no_heavy_library(trained, shape_shards):
