@@ -14,7 +14,8 @@ from upath import UPath
 from t2igan.gan.config import GanConfig
 from t2igan.gan.files import bundle
 from t2igan.gan.generator import Generator
-from t2igan.gan.nn.layers import freeze, to_pixels
+from t2igan.gan.nn.frozen import freeze
+from t2igan.gan.nn.layers import to_pixels
 from t2igan.gan.registry import plugins_for, stored_model
 from t2igan.gan.text.encoder import Text
 from t2igan.gan.text.pair import Encoders

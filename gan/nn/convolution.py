@@ -76,6 +76,8 @@ class _Tiled(torch.autograd.Function):
     @staticmethod
     def backward(context: Any, gradient: Tensor) -> tuple[Tensor | None, ...]:
         (inputs, weight), (to_inputs, to_weight, _) = context.saved_tensors, context.needs_input_grad
+        if torch.is_grad_enabled():  # A second derivative will follow, as for a gradient penalty.
+            return *_differentiable_gradients(gradient, inputs, weight, context.stride), None
         both = _gradients(gradient, inputs if to_weight else None, weight, inputs.shape, context.stride, to_inputs)
         return both[0] if to_inputs else None, both[-1] if to_weight else None, None
 
@@ -92,7 +94,17 @@ class _TiledTransposed(torch.autograd.Function):
     @staticmethod
     def backward(context: Any, gradient: Tensor) -> tuple[Tensor, Tensor]:
         inputs, weight = context.saved_tensors
+        if torch.is_grad_enabled():
+            return _Tiled.apply(gradient, weight, 2), _differentiable_gradients(inputs, gradient, weight, 2)[1]
         return _output(gradient, weight, 2), _gradients(inputs, gradient, weight, gradient.shape, 2, False)[0]
+
+
+def _differentiable_gradients(output: Tensor, inputs: Tensor, weight: Tensor, stride: int) -> tuple[Tensor, Tensor]:
+    output, inputs, weight = _first(output), _first(inputs), _first(weight)
+    return (
+        _last(nn.grad.conv2d_input(inputs.shape, weight, output, stride, padding=1)),
+        _last(nn.grad.conv2d_weight(inputs, weight.shape, output, stride, padding=1)),
+    )
 
 
 # As operators, so that the compiler calls them and does not unroll their loops.

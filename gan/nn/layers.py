@@ -1,7 +1,6 @@
 """Pieces that more than one model uses."""
 
 import functools
-import itertools
 from collections.abc import Callable
 from typing import Any
 
@@ -10,7 +9,8 @@ from torch import Tensor, nn
 from torch.nn import functional as F
 from torch.utils._pytree import tree_map_only
 
-from t2igan.gan.nn.convolution import Conv, UpConv
+from t2igan.gan.nn.convolution import Conv
+from t2igan.gan.nn.frozen import freeze as freeze
 
 
 def in_float32[**P, R](loss: Callable[P, R]) -> Callable[P, R]:
@@ -91,18 +91,6 @@ class FirstMap(nn.Module):
 
     def forward(self, flat: Tensor) -> Tensor:
         return flat.unflatten(1, (-1, 4, 4)).contiguous(memory_format=torch.channels_last)
-
-
-def freeze[N: nn.Module](network: N) -> N:
-    """Folds each BatchNorm into the convolution before it: that is faster, and no statistics are left to drift."""
-    network.eval()
-    for parent in list(network.modules()):
-        for (conv_name, conv), (norm_name, norm) in itertools.pairwise(list(parent.named_children())):
-            if isinstance(conv, nn.Conv2d) and isinstance(norm, nn.BatchNorm2d):
-                fused = nn.utils.fuse_conv_bn_eval(conv, norm)
-                setattr(parent, conv_name, fused.fixed() if isinstance(fused, UpConv) else fused)
-                setattr(parent, norm_name, getattr(norm, "act", nn.Identity()))  # timm's norm holds the activation.
-    return network.requires_grad_(False).to(memory_format=torch.channels_last)
 
 
 def augment(statistics: Tensor, noise: Tensor) -> tuple[Tensor, Tensor, Tensor]:

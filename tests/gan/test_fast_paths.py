@@ -7,6 +7,7 @@ import pytest
 import torch
 from hypothesis import given
 from hypothesis import strategies as st
+from torch import nn
 from torch.nn import functional as F
 
 from benchmarks.plain import plain_models
@@ -14,7 +15,8 @@ from t2igan.gan.models.msgan.config import MsganConfig
 from t2igan.gan.models.ppan.config import PpanConfig
 from t2igan.gan.nn import convolution, winograd
 from t2igan.gan.nn.convolution import Conv, UpConv
-from t2igan.gan.nn.layers import freeze, resize
+from t2igan.gan.nn.frozen import freeze
+from t2igan.gan.nn.layers import resize
 from tests import support
 
 SMALL = {"resolution": 32, "stages": 2, "generator_width": 4, "discriminator_width": 2}
@@ -48,6 +50,22 @@ def test_convolutions(images, inputs, outputs, height, width, stride, min_tiles,
     with tiling(tiled or stride != "up"), mock.patch.multiple(winograd, MIN_TILES=min_tiles, CHUNK_VALUES=chunk):
         plain = F.conv2d(enlarged, layer.weight, layer.bias, layer.stride, 1)
         assert_same_function(layer(x), plain, [tensor for tensor in (x, layer.weight) if tensor.requires_grad])
+
+
+@given(few, few, st.integers(2, 9), st.sampled_from([1, 2]), st.sampled_from([1, 999]))
+def test_a_gradient_penalty_through_tiled_convolutions(inputs, outputs, side, stride, min_tiles):
+    torch.manual_seed(0)
+    layers = UpConv(inputs, outputs), nn.Tanh(), Conv(outputs, 3, stride + 2, stride, 1), nn.Tanh()
+    network, x = nn.Sequential(*layers), torch.randn(2, inputs, side, side).requires_grad_()
+
+    def penalty():
+        slopes = torch.autograd.grad(network(x).sum(), [x, *network.parameters()], create_graph=True)
+        return sum(slope.square().mean() for slope in slopes)
+
+    with plain_models():
+        plain = penalty()
+    with tiling(True), mock.patch.object(winograd, "MIN_TILES", min_tiles):
+        assert_same_function(penalty(), plain, [x, *network.parameters()])
 
 
 @pytest.mark.slow

@@ -11,7 +11,8 @@ from t2igan.gan.models.msgan.discriminator import Discriminator, FeatureDiscrimi
 from t2igan.gan.models.msgan.generator import Modulation
 from t2igan.gan.models.ppan.config import PpanConfig
 from t2igan.gan.nn.backbones import pretrained
-from t2igan.gan.nn.layers import freeze, to_unit_range
+from t2igan.gan.nn.frozen import freeze
+from t2igan.gan.nn.layers import to_unit_range
 from t2igan.gan.text.encoder import Text
 from t2igan.gan.text.vectors import VectorEncoder
 from t2igan.settings import load_config

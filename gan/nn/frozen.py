@@ -1,0 +1,54 @@
+"""Readies a network whose weights no longer change."""
+
+import itertools
+
+import torch
+from torch import Tensor, fx, nn
+from torch.nn import functional as F
+
+from t2igan.gan.nn.convolution import UpConv
+
+# In these, a BatchNorm declared right after a convolution is all that reads it. Other code has no such habit.
+DECLARED_IN_ORDER = ("t2igan.gan.models.msgan.", "t2igan.gan.models.ppan.", "timm.", "torch_fidelity.", "torch.nn.")
+
+
+def freeze[N: nn.Module](network: N) -> N:
+    """The same function for any module. Where that is known to be equal, BatchNorm is folded away, which is faster."""
+    _fold_norms(network.eval())
+    return network.requires_grad_(False).to(memory_format=torch.channels_last)
+
+
+def _is_known(module: nn.Module) -> bool:
+    """Hooks and parametrisations, such as spectral normalisation, change what a known class computes."""
+    if module._forward_hooks or module._forward_pre_hooks or nn.utils.parametrize.is_parametrized(module):
+        return False
+    return type(module).__module__.startswith((*DECLARED_IN_ORDER, UpConv.__module__))
+
+
+def _fold_norms(parent: nn.Module) -> None:
+    if not _is_known(parent):
+        return
+    for (conv_name, conv), (norm_name, norm) in itertools.pairwise(list(parent._modules.items())):
+        if not (isinstance(conv, nn.Conv2d) and isinstance(norm, nn.BatchNorm2d)):
+            continue
+        if _is_known(conv) and _is_known(norm) and norm.running_mean is not None:
+            fused = nn.utils.fuse_conv_bn_eval(conv, norm)
+            setattr(parent, conv_name, fused.fixed() if isinstance(fused, UpConv) else fused)
+            setattr(parent, norm_name, getattr(norm, "act", nn.Identity()))  # timm's norm holds the activation.
+    for name, child in parent.named_children():
+        _fold_norms(child)
+        if type(child).__module__ == "timm.models.inception_v3" and hasattr(child, "branch_pool"):
+            setattr(parent, name, _padded_apart(child))
+
+
+def _padded_apart(block: nn.Module) -> nn.Module:
+    """Before torch 2.14.1, CUDA gives a padded average pool of channels_last input a wrong gradient."""
+    traced = fx.symbolic_trace(block)
+    for node in traced.graph.find_nodes(op="call_function", target=F.avg_pool2d):
+        node.target = _pad_then_pool
+    traced.recompile()
+    return traced
+
+
+def _pad_then_pool(features: Tensor, kernel_size: int, stride: int, padding: int) -> Tensor:
+    return F.avg_pool2d(F.pad(features, [padding] * 4), kernel_size, stride)
