@@ -55,6 +55,10 @@ class TextEncoder(nn.Module):
         """The host's half of the work: what `forward` takes."""
         raise NotImplementedError
 
+    def training_inputs(self, captions: Sequence[str], vectors: np.ndarray | None, seeds: Sequence[int]) -> Tensor:
+        """`inputs` for a training step. Anything random follows from each caption's seed, so a resume repeats it."""
+        return self.inputs(captions, vectors)
+
     def forward(self, inputs: Tensor) -> Text:
         raise NotImplementedError
 

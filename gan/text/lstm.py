@@ -37,6 +37,16 @@ class LstmEncoder(TextEncoder):
         rows = [[self.ids[word] for word in self.read(caption).words] for caption in captions]
         return padded(rows, self.config.max_words)
 
+    def training_inputs(self, captions: Sequence[str], vectors: np.ndarray | None, seeds: Sequence[int]) -> Tensor:
+        """As in AttnGAN, a caption that is too long keeps a random subset of its words, in their order."""
+        rows, limit = [], self.config.max_words
+        for caption, seed in zip(captions, seeds, strict=True):
+            row = [self.ids[word] for word in split_words(caption) if word in self.ids]
+            if len(row) > limit:
+                row = [row[place] for place in sorted(np.random.default_rng(seed).permutation(len(row))[:limit])]
+            rows.append(row)
+        return padded(rows, limit)
+
     def forward(self, inputs: Tensor) -> Text:
         last = ((inputs != 0).sum(dim=1, keepdim=True) - 1).clamp(min=0)  # A caption of unknown words reads as one pad.
         places = torch.arange(inputs.shape[1], device=inputs.device)

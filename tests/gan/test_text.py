@@ -39,6 +39,22 @@ def test_a_caption_of_unknown_words_still_has_finite_features(encoders):
     assert text.sentence.isfinite().all() and text.word_weights.sum() == 1
 
 
+@given(st.lists(st.sampled_from(["a", "bird", "blue", "red", "zebra"]), max_size=14), st.integers(0, 2**64))
+def test_training_reads_an_ordered_subset_of_a_long_caption(encoders, words, seed):
+    text, caption = encoders.text, " ".join(words)
+    known = [text.ids[word] for word in words if word != "zebra"]
+    row = text.training_inputs(["blue", caption], None, [0, seed])[1]
+    assert row.equal(text.training_inputs([caption], None, [seed])[0])
+    kept, rest = row[row != 0].tolist(), iter(known)
+    assert len(kept) == min(len(known), 6) and all(word in rest for word in kept)
+
+
+def test_every_word_of_a_long_caption_is_read_equally_often(encoders):
+    rows = encoders.text.training_inputs(["red " + "a " * 10 + "blue"] * 1000, None, range(1000))
+    for word in "red", "blue":
+        assert (rows == encoders.text.ids[word]).sum() / 1000 == pytest.approx(6 / 12, abs=0.05)
+
+
 def test_clip_equals_open_clips_own_encoder():
     import open_clip
 
