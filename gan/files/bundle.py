@@ -13,8 +13,10 @@ if TYPE_CHECKING:
     from torch import Tensor
 
 Kind = Literal["checkpoint", "snapshot", "encoder"]
-FORMAT_VERSIONS: dict[Kind, int] = {"checkpoint": 1, "snapshot": 1, "encoder": 1}
+FORMAT_VERSIONS: dict[Kind, int] = {"checkpoint": 1, "snapshot": 2, "encoder": 1}
 TENSORS = "tensors.safetensors"
+ENCODERS = "encoders.safetensors"  # A snapshot's frozen part. It is apart so that a run's snapshots can share it.
+CHECKSUM_KEYS = {TENSORS: "sha256", ENCODERS: "encoders_sha256"}
 
 
 def with_prefix[T](prefix: str, named: dict[str, T]) -> dict[str, T]:
@@ -39,9 +41,14 @@ def pack(kind: Kind, fields: dict[str, Any], tensors: "dict[str, Tensor]") -> di
     """The folder's files, in the order to write them: it is whole once the JSON exists."""
     import safetensors.torch
 
-    content = safetensors.torch.save({name: tensor.contiguous() for name, tensor in tensors.items()})
-    index = {"format_version": FORMAT_VERSIONS[kind], "sha256": hashlib.sha256(content).hexdigest(), **fields}
-    return {TENSORS: content, f"{kind}.json": json.dumps(index).encode()}
+    parts: dict[str, dict[str, Tensor]] = {TENSORS: {}}
+    for name, tensor in tensors.items():
+        is_frozen = kind == "snapshot" and name.startswith(("text.", "image."))
+        parts.setdefault(ENCODERS if is_frozen else TENSORS, {})[name] = tensor.contiguous()
+    files = {file: safetensors.torch.save(part) for file, part in parts.items()}
+    checksums = {CHECKSUM_KEYS[file]: hashlib.sha256(content).hexdigest() for file, content in files.items()}
+    index = {**fields, "format_version": FORMAT_VERSIONS[kind], **checksums}
+    return files | {f"{kind}.json": json.dumps(index).encode()}
 
 
 def read_fields(folder: Path | UPath, kind: Kind) -> dict[str, Any]:
@@ -55,15 +62,18 @@ def read_fields(folder: Path | UPath, kind: Kind) -> dict[str, Any]:
     return fields
 
 
-def read_tensor_file(folder: Path | UPath, kind: Kind) -> bytes:
-    checksum = read_fields(folder, kind).get("sha256")
-    content = (folder / TENSORS).read_bytes() if (folder / TENSORS).exists() else b""
+def read_tensor_file(folder: Path | UPath, kind: Kind, file: str = TENSORS) -> bytes:
+    checksum = read_fields(folder, kind).get(CHECKSUM_KEYS[file])
+    content = (folder / file).read_bytes() if (folder / file).exists() else b""
     if hashlib.sha256(content).hexdigest() != checksum:
-        raise DamagedFiles(f"{folder} is not a whole {kind}: its {TENSORS} is missing or damaged.")
+        raise DamagedFiles(f"{folder} is not a whole {kind}: its {file} is missing or damaged.")
     return content
 
 
 def unpack(folder: Path | UPath, kind: Kind) -> "tuple[dict[str, Any], dict[str, Tensor]]":
     import safetensors.torch
 
-    return read_fields(folder, kind), safetensors.torch.load(read_tensor_file(folder, kind))
+    fields, tensors = read_fields(folder, kind), safetensors.torch.load(read_tensor_file(folder, kind))
+    if CHECKSUM_KEYS[ENCODERS] in fields:
+        tensors |= safetensors.torch.load(read_tensor_file(folder, kind, ENCODERS))
+    return fields, tensors

@@ -1,0 +1,43 @@
+import os
+import pickle
+
+import pytest
+import torch
+from hypothesis import given
+from hypothesis import strategies as st
+
+from t2igan.gan.errors import ModelError
+from t2igan.gan.files.torch_files import load_state
+from tests.support import same_bits
+
+
+def save_as_before_1_6(state, path):
+    torch.save(state, path, _use_new_zipfile_serialization=False)
+    return path
+
+
+@given(st.lists(st.integers(1, 4), max_size=3), st.sampled_from([torch.float32, torch.float16, torch.int64]))
+def test_the_old_format_gives_what_was_saved(tmp_path_factory, shape, dtype):
+    whole = torch.arange(2 * torch.Size(shape).numel()).to(dtype).view(2, *shape)
+    state = {"whole": whole, "part": whole[1], "turned": whole.transpose(0, -1), "p": torch.nn.Parameter(torch.ones(2))}
+    assert same_bits(load_state(save_as_before_1_6(state, tmp_path_factory.mktemp("old") / "old.pth")), state)
+
+
+def test_the_old_format_is_refused_when_cut_anywhere(tmp_path):
+    content = save_as_before_1_6({"weight": torch.ones(5)}, tmp_path / "old.pth").read_bytes()
+    for length in range(len(content)):
+        (tmp_path / "old.pth").write_bytes(content[:length])
+        with pytest.raises(ModelError, match="not a plain"):
+            load_state(tmp_path / "old.pth")
+
+
+@pytest.mark.parametrize("place", range(5))
+def test_none_of_the_old_formats_pickles_can_run_code(place, tmp_path):
+    class MakesFolder:
+        def __reduce__(self):
+            return os.mkdir, (str(tmp_path / "ran"),)
+
+    (tmp_path / "old.pth").write_bytes(pickle.dumps({}, 2) * place + pickle.dumps(MakesFolder(), 2))
+    with pytest.raises(ModelError):
+        load_state(tmp_path / "old.pth")
+    assert not (tmp_path / "ran").exists()
