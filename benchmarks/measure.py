@@ -29,7 +29,7 @@ def compared(what: str, t2igan: float, baseline: float) -> Row:
     return {"what": what, "t2igan": t2igan, "baseline": baseline, "ratio": t2igan / baseline}
 
 
-def interleaved(contenders: dict[Name, Callable[[], float]], rounds: int) -> dict[Name, float]:
+def interleaved[Name: Hashable](contenders: dict[Name, Callable[[], float]], rounds: int) -> dict[Name, float]:
     """The median of each, with the rounds taken in turn so that a noisy minute hits all alike."""
     results = [{name: measure() for name, measure in contenders.items()} for _ in range(rounds)]
     return {name: statistics.median(result[name] for result in results) for name in contenders}
@@ -102,7 +102,7 @@ def _wait_for_device() -> None:
 Contender = Callable[[Clock], None]
 
 
-def take_turns(contenders: dict[Name, Contender], rounds: int, in_line: Callable[[Name], bool]) -> dict[Name, Result]:
+def take_turns[Name: Hashable](contenders: dict[Name, Contender], rounds: int, in_line: Callable[[Name], bool]) -> dict[Name, Result]:
     """Each has a process of its own. They warm up together, except that those `in_line` wait for each other."""
     context, pipes, processes = multiprocessing.get_context("spawn"), {}, []
     first: dict[Name, Result] = {}

@@ -6,15 +6,16 @@ from t2igan.gan.errors import ModelError
 
 INCEPTION = "timm/inception_v3.tv_in1k"
 RESNET18 = "timm/resnet18.a1_in1k"
+DINO = "timm/vit_small_patch16_224.dino"
 VGG16 = "timm/vgg16.tv_in1k"
 CLIP = "timm/vit_base_patch32_clip_224.openai"
 
 
-def hub_file(repository: str) -> Path:
-    """The network's weights. The hub is contacted only when they are not in its cache."""
+def hub_file(repository: str, name: str | None = None) -> Path:
+    """A file of the network, by default its weights. The hub is contacted only when it is not in its cache."""
     from huggingface_hub import get_hf_file_metadata, hf_hub_download, hf_hub_url, try_to_load_from_cache
 
-    name = "open_clip_model.safetensors" if repository == CLIP else "model.safetensors"
+    name = name or ("open_clip_model.safetensors" if repository == CLIP else "model.safetensors")
     if isinstance(cached := try_to_load_from_cache(repository, name), str):
         return Path(cached)
     try:

@@ -6,7 +6,7 @@ from typing import NamedTuple
 from torch import Tensor, nn
 from torch.nn import functional as F
 
-from t2igan.gan.models.msgan.config import MsganConfig
+from t2igan.gan.models.msgan.settings import MsganSettings
 from t2igan.gan.nn.convolution import Conv
 from t2igan.gan.nn.layers import conv3x3, norm_leaky, with_sentence
 
@@ -22,7 +22,7 @@ class Verdict(NamedTuple):
 
 
 class Discriminator(nn.Module):
-    def __init__(self, config: MsganConfig, size: int, text_size: int) -> None:
+    def __init__(self, config: MsganSettings, size: int, text_size: int) -> None:
         super().__init__()
         width, halvings = config.discriminator_width, (size // 4).bit_length() - 1
         top = 8 * width
@@ -56,7 +56,7 @@ class Discriminator(nn.Module):
 class FeatureDiscriminator(nn.Module):
     """Judges patches of one pretrained feature map, as in Projected GAN (Sauer et al., 2021)."""
 
-    def __init__(self, config: MsganConfig, channels: int, size: int, text_size: int) -> None:
+    def __init__(self, config: MsganSettings, channels: int, size: int, text_size: int) -> None:
         super().__init__()
         width, halvings = 4 * config.discriminator_width, (size // 4).bit_length() - 1
         layers = [Conv(width if level else channels, width, 4, 2, 1, bias=False) for level in range(halvings)]
