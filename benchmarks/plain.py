@@ -11,7 +11,7 @@ from torch.nn import functional as F
 from t2igan.gan.models.msgan import generator
 from t2igan.gan.nn import layers
 from t2igan.gan.nn.convolution import Conv, UpConv
-from t2igan.gan.task import Batch, Task
+from t2igan.gan.task import Batch, Progress, Task
 
 
 def _up_convolution(layer: UpConv, features: Tensor) -> Tensor:
@@ -34,7 +34,7 @@ def plain_models() -> Iterator[None]:
         "t2igan.gan.models.msgan.generator.as_map": _in_nchw(generator.as_map),
         "t2igan.gan.models.msgan.discriminator.with_sentence": _in_nchw(layers.with_sentence),
         "t2igan.gan.models.ppan.discriminator.with_sentence": _in_nchw(layers.with_sentence),
-        "t2igan.gan.task._without_gradients": contextlib.nullcontext,
+        "t2igan.gan.task.without_gradients": contextlib.nullcontext,
     }
     with contextlib.ExitStack() as patches:
         patches.enter_context(mock.patch.object(Conv, "forward", nn.Conv2d.forward))
@@ -46,7 +46,9 @@ def plain_models() -> Iterator[None]:
 
 def bare_step(task: Task, batch: Batch, dtype: torch.dtype = torch.float32, **adam: bool) -> Callable[[], None]:
     """Forward, backward and Adam on one batch, and nothing else."""
-    optimizers = [torch.optim.Adam(t.module.parameters(), t.rate(0), t.betas, **adam) for t in task.networks.values()]
+    optimizers = [
+        torch.optim.Adam(t.module.parameters(), t.rate(Progress()), t.betas, **adam) for t in task.networks.values()
+    ]
 
     def step() -> None:
         updates = task.updates(batch)

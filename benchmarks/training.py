@@ -17,8 +17,8 @@ from t2igan.cluster.batches import model_batch
 from t2igan.cluster.run import admission
 from t2igan.cluster.run.config import RunConfig
 from t2igan.cluster.run.directory import Run, write_files
-from t2igan.cluster.trainer.pulse import Pulse
 from t2igan.cluster.trainer.ranks import Ranks
+from t2igan.cluster.trainer.timekeeper import Timekeeper
 from t2igan.gan.files import bundle
 from t2igan.gan.task import Batch, Task
 from t2igan.gan.text.vocabulary import build_vocabulary
@@ -73,7 +73,7 @@ class Case:
             task = model.build_task(task.encoders(), len(dataset.manifest.classes))
         task.to(DEVICE)
         batch = fixed_batch(dataset, "train", range(self.batch_size), model.resolution)
-        return task, model_batch(batch, task.text_encoder, DEVICE)
+        return task, model_batch(batch, task, DEVICE)
 
     def __str__(self) -> str:
         return f"{self.model}, batch {self.batch_size}"
@@ -84,9 +84,9 @@ def our_loop(case: Case, clock: Clock) -> None:
     ranks = Ranks.join(DEVICE, store=torch.distributed.HashStore(), rank=0, world_size=1)
     from t2igan.cluster.trainer.loop import train
 
-    def after_step(pulse: Pulse, step: int, original: Callable[..., Any] = Pulse.after_step) -> Any:
+    def after_step(timekeeper: Timekeeper, step: int, original: Callable[..., Any] = Timekeeper.after_step) -> Any:
         clock.tick(case.batch_size)
-        return original(pulse, step)
+        return original(timekeeper, step)
 
     folder = Path(tempfile.mkdtemp(dir=case.shards.parent))
     config = case.config(
@@ -94,7 +94,7 @@ def our_loop(case: Case, clock: Clock) -> None:
         *PATIENT,
     )
     run = Run(folder / "run")
-    with admission.admitted(run, config, Dataset(case.shards)), mock.patch.object(Pulse, "after_step", after_step):
+    with admission.admitted(run, config, Dataset(case.shards)), mock.patch.object(Timekeeper, "after_step", after_step):
         train(run, ranks)
 
 

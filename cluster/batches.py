@@ -4,14 +4,13 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from t2igan.gan.task import Batch
-from t2igan.gan.text.encoder import TextEncoder
+from t2igan.gan.task import Batch, Task
 from t2igan.shards import stream
 
 
 def to_device(values: np.ndarray | Tensor, device: torch.device) -> Tensor:
     tensor = torch.as_tensor(values)
-    return tensor.pin_memory().to(device, non_blocking=True) if device.type == "cuda" else tensor
+    return tensor.pin_memory().to(device, non_blocking=True) if device.type == "cuda" and tensor.is_cpu else tensor
 
 
 def pixels_on(device: torch.device, images: np.ndarray) -> Tensor:
@@ -19,6 +18,6 @@ def pixels_on(device: torch.device, images: np.ndarray) -> Tensor:
     return to_device(images, device).permute(0, 3, 1, 2)
 
 
-def model_batch(batch: stream.Batch, encoder: TextEncoder, device: torch.device) -> Batch:
-    columns = encoder.inputs(batch.captions, batch.vectors), batch.ids, batch.labels
+def model_batch(batch: stream.Batch, task: Task, device: torch.device) -> Batch:
+    columns = task.text_input(batch.captions, batch.vectors), batch.ids, batch.labels
     return Batch(pixels_on(device, batch.images), *(to_device(column, device) for column in columns))

@@ -16,6 +16,7 @@ class AverageGenerator:
         self.generator = copy.deepcopy(generator).requires_grad_(False).eval()
         self.generator.to(memory_format=torch.channels_last)
         self._trained = list(generator.parameters())
+        self._source = generator
         self._averaged = list(self.generator.parameters())
 
     @torch.no_grad()
@@ -27,6 +28,8 @@ class AverageGenerator:
     def calibrated(self, texts: Iterable[Text]) -> Generator:
         """A copy whose BatchNorm statistics are measured anew, so that they fit the averaged weights."""
         generator = copy.deepcopy(self.generator).train()
+        for own, trained in zip(generator.buffers(), self._source.buffers(), strict=True):
+            own.copy_(trained)
         for module in generator.modules():
             if isinstance(module, nn.BatchNorm1d | nn.BatchNorm2d):
                 module.track_running_stats, module.momentum = True, None  # None gives each batch an equal weight.

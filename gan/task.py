@@ -1,23 +1,35 @@
 """How a model plugs into the training loop."""
 
 import contextlib
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Hashable, Iterator, Sequence
 from dataclasses import dataclass, field
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
+import numpy as np
 import torch
 from torch import Tensor, nn
 
-from t2igan.gan.config import GanConfig
-from t2igan.gan.generator import Generated
+from t2igan.gan.generator import Generated, Generator
 from t2igan.gan.scores.alignment import groups_of
+from t2igan.gan.settings import GanSettings
 from t2igan.gan.text.encoder import Text, TextEncoder
 from t2igan.gan.text.pair import Encoders
 
 
+class Progress(NamedTuple):
+    """Where a run stands before a step. It is the same on every worker."""
+
+    step: int = 1  # The one about to be taken.
+    images: int = 0
+    epochs: float = 0.0
+    share: float = 0.0  # Of the run, from 0 to 1, whether its length is in steps, epochs or minutes.
+
+
 class Batch(NamedTuple):
+    """One group: the samples that share BatchNorm statistics and wrong pairs."""
+
     pixels: Tensor  # uint8 [batch, 3, size, size]
-    text: Tensor  # What the text encoder's `inputs` made of the captions.
+    text: Tensor  # What the task's `text_input` made of the captions.
     ids: Tensor  # [batch]; equal for two views of one image
     labels: Tensor  # [batch]; -1 where there is none
 
@@ -37,10 +49,12 @@ class Batch(NamedTuple):
 @dataclass(frozen=True)
 class Trainable:
     module: nn.Module
-    rate: Callable[[float], float]  # From the epochs done to the learning rate.
+    rate: Callable[[Progress], float]
     clipped: list[nn.Parameter] = field(default_factory=list)  # Their joint gradient is cut to `max_norm`.
     max_norm: float = 0.0
     betas: tuple[float, float] = (0.5, 0.999)
+    # In place of Adam. A parameter group's learning rate is `rate` times its "rate_scale", if it has one.
+    optimizer: Callable[[nn.Module], torch.optim.Optimizer] | None = None
 
 
 @dataclass(frozen=True)
@@ -54,14 +68,31 @@ class Update:
 
 
 class Task:
-    networks: dict[str, Trainable]  # In the order of their updates.
+    networks: dict[str, Trainable]
     frozen: list[nn.Module]
     text_encoder: TextEncoder
     compilable: tuple[str, ...] = ()  # The methods that do the bulk of the work, on inputs of fixed shapes.
     spans_ranks = False  # Whether a loss needs the other ranks' samples.
 
-    def updates(self, batch: Batch) -> Iterator[Update]:
-        """One update a network. The loop does backward and step after each, before it asks for the next."""
+    def text_input(
+        self, captions: Sequence[str], vectors: np.ndarray | None, seeds: Sequence[int] | None = None
+    ) -> Tensor:
+        """`Batch.text`, on any device. It runs outside the step. In training, each caption comes with a seed."""
+        return self.text_encoder.inputs(captions, vectors)
+
+    def advance(self, progress: Progress) -> None:
+        """Called before each step, outside any CUDA graph: the place to `fill_` tensors that follow a schedule."""
+
+    def plan(self, step: int) -> Hashable:
+        """What sets this step's updates apart, such as `step % 16 == 0` for a lazy penalty. It has few values."""
+        return None
+
+    def updates(self, batch: Batch, plan: Any = None) -> Iterator[Update]:
+        """Any number, of any networks. The loop does backward and step after each, before it asks for the next.
+
+        The loop may run this several times in a step, or replay its kernels without running it. So it must depend
+        only on its arguments, on tensors and on torch's random numbers, and change nothing but the networks' buffers.
+        """
         raise NotImplementedError
 
     def to(self, device: torch.device) -> None:
@@ -74,17 +105,19 @@ class GanTask(Task):
 
     compilable = "generate", "discriminator_loss", "generator_loss"
 
-    def __init__(self, config: GanConfig, encoders: Encoders, discriminators: nn.ModuleList) -> None:
+    def __init__(
+        self, config: GanSettings, encoders: Encoders, generator: Generator, discriminators: nn.Module
+    ) -> None:
         self.text_encoder = encoders.text.eval().requires_grad_(False)
-        self.generator = config.build_generator(self.text_encoder)
+        self.generator = generator
         self.config, self.discriminators = config, discriminators
         self.frozen = [self.text_encoder]
         for module in self.generator.modules():
             if isinstance(module, nn.BatchNorm1d | nn.BatchNorm2d):
                 module.track_running_stats = False  # Snapshots measure their own, so training keeps none.
 
-        def schedule(first: float) -> Callable[[float], float]:
-            return lambda epochs: first * 0.5 ** (epochs // config.halve_rate_every if config.halve_rate_every else 0)
+        def schedule(first: float) -> Callable[[Progress], float]:
+            return lambda progress: first * config.rate_factor(progress.epochs)
 
         betas = config.first_beta, config.second_beta
         self.networks = {
@@ -96,18 +129,22 @@ class GanTask(Task):
         """Draws the first weights. That is slow at full size, so a resumed run leaves it out."""
         self.generator.apply(self.initialise_layer)
         self.discriminators.apply(self.initialise_layer)
-        if self.config.text_first:
-            self.generator.start_with_text()
 
     def initialise_layer(self, module: nn.Module) -> None:
-        raise NotImplementedError
+        """Without one of the model's own, a layer keeps PyTorch's first weights."""
 
-    def updates(self, batch: Batch) -> Iterator[Update]:
-        text = self.text_encoder(batch.text)
+    def fit_captions(self, captions: list[str]) -> None:
+        """A new run shows the task some training captions, the same on every worker, once it has its first weights."""
+
+    def encode(self, text_input: Tensor) -> Text:
+        return self.text_encoder(text_input)
+
+    def updates(self, batch: Batch, plan: Any = None) -> Iterator[Update]:
+        text = self.encode(batch.text)
         noise = torch.randn(len(batch.ids), self.generator.noise_size, device=batch.ids.device)
         generated = self.generate(text, noise)
         yield Update("discriminators", *self.discriminator_loss(batch, text, [x.detach() for x in generated.images]))
-        with _without_gradients(self.discriminators):
+        with without_gradients(self.discriminators):
             update = Update("generator", *self.generator_loss(batch, text, generated))
         yield update
 
@@ -132,10 +169,12 @@ def summed_by_name(stages: list[dict[str, Tensor]]) -> dict[str, Tensor]:
 
 
 @contextlib.contextmanager
-def _without_gradients(module: nn.Module) -> Iterator[None]:
+def without_gradients(module: nn.Module) -> Iterator[None]:
     """Saves their cost. It also keeps the generator's loss out of ZeRO's gradient buffers for the discriminators."""
+    trained = [parameter for parameter in module.parameters() if parameter.requires_grad]
     module.requires_grad_(False)
     try:
         yield
     finally:
-        module.requires_grad_(True)
+        for parameter in trained:
+            parameter.requires_grad_(True)

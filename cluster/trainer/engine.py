@@ -1,84 +1,107 @@
-"""One DeepSpeed engine a network, used for backward and step alone.
+"""One network's optimizer: backward, averaging over the ranks, the step, and the state of all that."""
 
-Forward passes go straight through the modules. Through `engine(x)`, the generator's update would leave gradients in
-the discriminators' ZeRO buffers.
-"""
-
+from collections.abc import Callable
 from typing import Any
 
-import deepspeed
 import torch
-from deepspeed import utils as zero
 from torch import Tensor, distributed
 
+from t2igan.cluster.trainer.buckets import Bucket, Buckets
+from t2igan.cluster.trainer.deepspeed_engine import DeepSpeedEngine
 from t2igan.cluster.trainer.ranks import Ranks
 from t2igan.gan.files.bundle import under, with_prefix
-from t2igan.gan.task import Trainable
+from t2igan.gan.task import Progress, Trainable
 
-MOMENTS = ("exp_avg", "exp_avg_sq")
-BUCKET_ELEMENTS = 2**24
 FIRST_LOSS_SCALE, LOSS_SCALE_PATIENCE = 2.0**14, 2000
-
-deepspeed.ops.__compatible_ops__["deepspeed_shm_comm"] = False  # It would be compiled at every start.
 
 
 class Engine:
     """Nothing here waits for the device at ZeRO 0: skipping, clipping and loss scaling are all tensor arithmetic."""
 
     def __init__(
-        self, trainable: Trainable, ranks: Ranks, zero_stage: int = 0, passes: int = 1, scale_loss: bool = False
+        self,
+        trainable: Trainable,
+        ranks: Ranks,
+        zero_stage: int = 0,
+        passes: int = 1,
+        scale_loss: bool = False,
+        wire: torch.dtype = torch.float32,
     ) -> None:
-        self.trainable, self.ranks, self.scale_loss = trainable, ranks, scale_loss
-        self.parameters = dict(trainable.module.named_parameters())
-        # ZeRO flattens all gradients together, so a network that clips some of them stays whole.
-        self.sharded = zero_stage > 0 and not trainable.clipped
-        self.adam: Any = torch.optim.Adam(self.parameters.values(), trainable.rate(0), trainable.betas, fused=True)
-        self.adam.register_step_pre_hook(self._judge_gradients)
-        self.deepspeed, *_ = deepspeed.initialize(
-            # DeepSpeed hooks its model's forward, and the compiler would start anew at each change of its counters.
-            model=torch.nn.ModuleList([trainable.module]),
-            optimizer=self.adam,
-            config=_config(zero_stage if self.sharded else 0, passes),
+        self.trainable, self.ranks, self.passes, self.scale_loss = trainable, ranks, passes, scale_loss
+        self.parameters = {name: p for name, p in trainable.module.named_parameters() if p.requires_grad}
+        # ZeRO flattens all gradients together, which suits neither clipping some of them nor an unknown optimizer.
+        self.sharded = zero_stage > 0 and not trainable.clipped and not trainable.optimizer
+        self.optimizer: Any = (
+            trainable.optimizer(trainable.module)
+            if trainable.optimizer
+            else torch.optim.Adam(self.parameters.values(), betas=trainable.betas, fused=True)
         )
+        self.optimizer.register_step_pre_hook(self._judge_gradients)
+        self.deepspeed = DeepSpeedEngine(trainable.module, self.optimizer, zero_stage * self.sharded, passes, wire)
+        self.buckets = None
         if not self.sharded:
             trainable.module.to(memory_format=torch.channels_last)
-            self.deepspeed.enable_backward_allreduce = False  # `step` does it, outside any CUDA graph.
+            self.buckets = Buckets(list(self.parameters.values()), wire) if ranks.count > 1 else None
 
-        self.gradient_norm = torch.zeros((), device=ranks.device)
+        self.gradient_norm = self._not_a_number = torch.full((), torch.nan, device=ranks.device)
         self.counters = {name: torch.zeros((), device=ranks.device) for name in ("skipped", "streak", "clean")}
-        self.counters["loss_scale"] = torch.tensor(FIRST_LOSS_SCALE, device=ranks.device)
+        self.counters["loss_scale"] = torch.full((), FIRST_LOSS_SCALE, device=ranks.device)
 
-    def set_rate(self, epochs: float) -> None:
-        self.adam.param_groups[0]["lr"] = self.trainable.rate(epochs)
+    def set_rate(self, progress: Progress) -> None:
+        rate = self.trainable.rate(progress)
+        for group in self.optimizer.param_groups:
+            group["lr"] = rate * group.get("rate_scale", 1.0)
 
-    def backward(self, loss: Tensor) -> None:
-        self.deepspeed.backward(loss * self.counters["loss_scale"] if self.scale_loss else loss)
+    def backward(self, loss: Tensor, when_packed: Callable[[Bucket], None] | None = Bucket.send) -> None:
+        """With `when_packed=None`, the gradients stay on this rank."""
+        if self.scale_loss:
+            loss = loss * self.counters["loss_scale"]
+        if self.buckets and when_packed and self.deepspeed.is_last_pass:
+            with self.buckets.filling(when_packed):
+                self.deepspeed.backward(loss)
+        else:
+            self.deepspeed.backward(loss)
 
-    def step(self) -> bool:
-        """Follows each `backward`, and changes the weights after the last pass. Says whether it was the last."""
-        last_pass: bool = self.deepspeed.is_gradient_accumulation_boundary()
-        if not self.sharded and self.ranks.count > 1:
-            self.deepspeed.allreduce_gradients()
-        # On an overflow ZeRO never calls Adam, so the norm stays as it is set here.
-        self.gradient_norm = torch.full_like(self.gradient_norm, torch.nan)
-        self.deepspeed.step()
-        if last_pass:
-            self._count(skipped=~self.gradient_norm.isfinite())
-        return last_pass
+    def take_gradients(self) -> dict[str, Tensor]:
+        """Removes them from the parameters."""
+        gradients = {name: p.grad for name, p in self.parameters.items() if p.grad is not None}
+        self.trainable.module.zero_grad()
+        return gradients
+
+    def end_pass(self) -> None:
+        """Follows each `backward`, and changes the weights after the last pass."""
+        if not self.deepspeed.is_last_pass:
+            self.deepspeed.end_pass()
+            return
+        if not self.sharded:
+            for parameter in self.parameters.values():
+                if parameter.grad is None:  # As under ZeRO, and another rank may have used it.
+                    parameter.grad = torch.zeros_like(parameter)
+        if self.buckets:
+            self.buckets.finish()
+        self.gradient_norm = self._not_a_number  # On an overflow ZeRO never calls the optimizer.
+        self.deepspeed.end_pass()
+        self._count(skipped=~self.gradient_norm.isfinite())
 
     def _judge_gradients(self, *_: Any) -> None:
-        """Runs just before Adam, on gradients that are already averaged over the ranks."""
-        scale = self.counters["loss_scale"] if self.scale_loss else 1.0
-        norm = _norm(self.adam.param_groups[0]["params"])
+        """Runs just before the optimizer, on gradients that are already averaged over the ranks."""
+        stepped = [parameter for group in self.optimizer.param_groups for parameter in group["params"]]
+        scale = self.counters["loss_scale"] if self.scale_loss else None
+        norm = _norm(stepped)
         if self.sharded:
             distributed.all_reduce(square := norm.square())
             norm = square.sqrt()
-        self.gradient_norm = norm / scale
-        # Fused Adam reads these two attributes: it divides by the first, and does nothing if the second is set.
-        self.adam.grad_scale = scale if self.scale_loss else None
-        self.adam.found_inf = (~norm.isfinite()).float()
+        self.gradient_norm = norm if scale is None else norm / scale
         if clipped := self.trainable.clipped:
-            torch.nn.utils.clip_grads_with_norm_(clipped, self.trainable.max_norm, _norm(clipped) / scale)
+            own = _norm(clipped) if scale is None else _norm(clipped) / scale
+            torch.nn.utils.clip_grads_with_norm_(clipped, self.trainable.max_norm, own)
+        if getattr(self.optimizer, "_step_supports_amp_scaling", False):
+            # As for torch's GradScaler: it divides by the first, and does nothing if the second is set.
+            self.optimizer.grad_scale, self.optimizer.found_inf = scale, (~norm.isfinite()).float()
+        elif not norm.isfinite():
+            self.optimizer.zero_grad()
+        elif scale is not None:
+            torch._foreach_div_([parameter.grad for parameter in stepped if parameter.grad is not None], scale)
 
     def _count(self, skipped: Tensor) -> None:
         counters = self.counters
@@ -92,56 +115,58 @@ class Engine:
 
     def state(self) -> dict[str, Tensor]:
         """Whole tensors by parameter name, so that it loads at any worker count and ZeRO stage. All ranks call it."""
-        stepped = bool(self.adam.state)
-        state = with_prefix("weights", self.parameters) | with_prefix("counters", self.counters)
-        state["adam_step"] = next(iter(self.adam.state.values()))["step"] if stepped else torch.zeros(())
-        for moment in MOMENTS:
-            for name, parameter in self.parameters.items():
-                if not stepped:
-                    value = torch.zeros_like(parameter)
-                elif self.sharded:
-                    value = zero.safe_get_full_optimizer_state(parameter, moment)
-                else:
-                    value = self.adam.state[parameter][moment]
+        state = with_prefix("weights", dict(self.trainable.module.named_parameters()))
+        state |= with_prefix("counters", self.counters)
+        for name, parameter in self.parameters.items():
+            for key, value in self._optimizer_state(parameter).items():
+                if self.sharded and key != "step":
+                    value = self.deepspeed.gather_state(parameter, key)
                 if self.ranks.leads:  # Elsewhere each gathered tensor is freed at once.
-                    state[f"{moment}.{name}"] = value
+                    state[_stored_name(key, name)] = torch.as_tensor(value)
         return state
 
     def load(self, state: dict[str, Tensor]) -> None:
-        # Adam and ZeRO lay out their state in the first step, so take one with zero gradients.
-        for _ in range(self.deepspeed.gradient_accumulation_steps()):
-            self.backward(torch.stack([parameter.sum() for parameter in self.parameters.values()]).sum() * 0)
-            self.step()
-        with torch.no_grad():
-            for name, parameter in self.parameters.items():
-                parameter.copy_(state[f"weights.{name}"])
-                if self.sharded:
-                    zero.safe_set_full_fp32_param(parameter, parameter.detach())
-                for moment in MOMENTS:
-                    if self.sharded:
-                        zero.safe_set_full_optimizer_state(parameter, state[f"{moment}.{name}"], moment)
-                    else:
-                        self.adam.state[parameter][moment].copy_(state[f"{moment}.{name}"])
-            for own in self.adam.state.values():
+        if any(not name.startswith(("weights.", "counters.", "buffers.")) for name in state):
+            self._lay_out_state()
+        self.load_weights(under("weights", state))
+        for name, parameter in self.parameters.items():
+            own = self._optimizer_state(parameter)
+            for key, value in own.items():
+                stored = state[_stored_name(key, name)]
+                if self.sharded and key != "step":
+                    self.deepspeed.scatter_state(parameter, key, stored)
+                elif isinstance(value, Tensor):
+                    value.copy_(stored)
+                else:
+                    own[key] = stored.item()
+        if self.sharded and "adam_step" in state:
+            for own in self.optimizer.state.values():
                 own["step"].copy_(state["adam_step"])
         for name, value in under("counters", state).items():
             self.counters[name].copy_(value)
 
+    @torch.no_grad()
+    def load_weights(self, weights: dict[str, Tensor]) -> None:
+        for name, parameter in self.trainable.module.named_parameters():
+            parameter.copy_(weights[name])
+            if self.sharded and parameter.requires_grad:
+                self.deepspeed.scatter_weight(parameter)
+
+    def _optimizer_state(self, parameter: Tensor) -> dict[str, Any]:
+        """Under ZeRO, that of this rank's share of the flattened parameters."""
+        states = self.optimizer.state
+        return next(iter(states.values()), {}) if self.sharded else states.get(parameter, {})
+
+    def _lay_out_state(self) -> None:
+        """Optimizers and ZeRO do that in the first step, so take one with zero gradients."""
+        for _ in range(self.passes):
+            self.backward(torch.stack([parameter.sum() for parameter in self.parameters.values()]).sum() * 0)
+            self.end_pass()
+
+
+def _stored_name(key: str, parameter: str) -> str:
+    return "adam_step" if key == "step" else f"{key}.{parameter}"  # All parameters step together.
+
 
 def _norm(parameters: list[Any]) -> Tensor:
     return torch.nn.utils.get_total_norm([parameter.grad for parameter in parameters if parameter.grad is not None])
-
-
-def _config(zero_stage: int, passes: int) -> dict[str, Any]:
-    return {
-        "train_micro_batch_size_per_gpu": 1,  # Only DeepSpeed's own reports use it.
-        "gradient_accumulation_steps": passes,
-        "gradient_clipping": 0.0,  # The default is 1.
-        "zero_optimization": {
-            "stage": zero_stage,
-            "reduce_bucket_size": BUCKET_ELEMENTS,  # The defaults take 2 GB.
-            "allgather_bucket_size": BUCKET_ELEMENTS,
-        },
-        "zero_allow_untested_optimizer": True,
-        "timers": {"throughput": {"enabled": False}},  # They wait for the device.
-    }

@@ -11,6 +11,13 @@ def compute_type(precision: str, device: torch.device) -> torch.dtype:
     return _TYPES[precision]
 
 
+def wire_type(bits: int | str, compute: torch.dtype, device: torch.device) -> torch.dtype:
+    """In which gradients travel. fp16 is safe only with the loss scaling that comes with computing in it."""
+    if bits == 32 or (bits == "auto" and (device.type != "cuda" or compute == torch.float32)):
+        return torch.float32
+    return torch.float16 if compute == torch.float16 else torch.bfloat16
+
+
 def has_bf16(device: torch.device) -> bool:
     """In hardware. Emulated, it is slower than fp32."""
     if device.type == "cuda":

@@ -1,84 +1,111 @@
-"""One training step of a task."""
+"""One training step of a task, on this rank's groups."""
 
+import functools
+import itertools
 import time
-from collections.abc import Iterator
+from collections.abc import Callable, Sequence
 
-import numpy as np
 import torch
 from torch import Tensor
 
 from t2igan.cluster.run.config.train import TrainConfig
 from t2igan.cluster.trainer import precision
+from t2igan.cluster.trainer.buffers import Buffers
 from t2igan.cluster.trainer.engine import Engine
-from t2igan.cluster.trainer.graphs import Graphs
+from t2igan.cluster.trainer.graphs import Graphs, Passes
+from t2igan.cluster.trainer.passes import Pass, eager_pass, seed_torch
 from t2igan.cluster.trainer.ranks import Ranks
 from t2igan.gan.files.bundle import under, with_prefix
-from t2igan.gan.task import Batch, Task, Update
-
-
-def seed_torch(*numbers: int) -> None:
-    torch.manual_seed(int(np.random.SeedSequence([len(numbers), *numbers]).generate_state(1, np.uint64)[0]))
+from t2igan.gan.task import Batch, Progress, Task, Update
 
 
 class Stepper:
-    def __init__(self, task: Task, config: TrainConfig, ranks: Ranks, passes: int = 1) -> None:
+    def __init__(
+        self, task: Task, config: TrainConfig, ranks: Ranks, passes: int = 1, say: Callable[[str], None] = print
+    ) -> None:
         self.task, self.seed, self.ranks, self.passes = task, config.seed, ranks, passes
         self.dtype = precision.compute_type(config.precision, ranks.device)
+        wire = precision.wire_type(config.gradient_bits, self.dtype, ranks.device)
         self.engines = {
-            name: Engine(trainable, ranks, config.zero_stage, passes, scale_loss=self.dtype == torch.float16)
+            name: Engine(trainable, ranks, config.zero_stage, passes, self.dtype == torch.float16, wire)
             for name, trainable in task.networks.items()
         }
+        self.buffers = Buffers(task)
         self.forward_seconds = 0.0
-        # ZeRO's hooks, a sum over passes and a loss across ranks all need Python in every step.
-        on_its_own = passes == 1 and not config.zero_stage and not (task.spans_ranks and ranks.count > 1)
+        self.eager: Passes = functools.partial(eager_pass, task, self.engines, self.dtype)
+        # ZeRO's hooks and a loss across ranks need Python in every step.
+        on_its_own = not any(e.sharded for e in self.engines.values()) and not (task.spans_ranks and ranks.count > 1)
         replays = config.cuda_graphs and ranks.device.type == "cuda" and on_its_own
-        self.graphs = Graphs(self._forward, self.engines) if replays else None
+        self.graphs = Graphs(self.eager, self.engines, self.buffers, say) if replays else None
 
-    def step(self, step: int, batch: Batch, epochs: float = 0.0, timed: bool = False) -> list[dict[str, Tensor]]:
-        """Returns the terms to log, still on the device and valid until the next step. Only a `timed` step waits."""
+    def step(self, progress: Progress, groups: Sequence[Batch], timed: bool = False) -> list[dict[str, Tensor]]:
+        """Returns the terms to log, still on the device and valid until the next step. Only a `timed` step waits.
+
+        An update needs all its passes before the next update can begin. Keeping their activations until then would
+        save no memory, so for each update every pass but the last one is run again, with the same noise.
+        """
+        self.task.advance(progress)
+        plan = self.task.plan(progress.step)
         for engine in self.engines.values():
-            engine.set_rate(epochs)
-        if timed:
-            self.ranks.wait_for_device()
-        started = time.perf_counter()
+            engine.set_rate(progress)
+        for batch in groups if self.graphs else []:
+            self.graphs.prepare(batch, plan)  # type: ignore[union-attr]
+        several = len(groups) > 1
+        at_start = before_update = self.buffers.copy() if several else {}
+
+        def begin(number: int, skipped: int) -> Pass:
+            group = 0 if self.task.spans_ranks else self.ranks.rank * self.passes + number
+            seed_torch(self.seed, progress.step, group, 0)  # So a checkpoint needs no random state.
+            self.buffers.restore(at_start)
+            updates = (self.graphs or self.eager)(groups[number], plan)
+            for _ in range(skipped):
+                next(updates)
+            return updates
+
+        started = self._time() if timed else 0.0
         logged: list[dict[str, Tensor]] = []
-        for update in self._updates(step, batch):
-            if timed and not logged:
-                self.ranks.wait_for_device()
-                self.forward_seconds = time.perf_counter() - started
-            engine = self.engines[update.network]
-            if not self.graphs:
-                engine.backward(update.loss)
-            update = update.detached()
-            logged.append({f"{update.network}_loss": update.loss, **update.terms})
-            if engine.step():
-                logged[-1][f"{update.network}_gradient_norm"] = engine.gradient_norm
-        return logged
+        order, running = list(range(len(groups))), begin(0, 0)
+        for done in itertools.count():
+            for place, number in enumerate(order):
+                if place:
+                    del running  # Frees its activations.
+                    running = begin(number, done)
+                self.buffers.restore(before_update)
+                if (following := next(running, None)) is None:
+                    if self.ranks.count > 1:
+                        self.buffers.take_the_leaders()
+                    return logged
+                if timed and not logged:
+                    self.forward_seconds = self._time() - started
+                logged.append(self._finish_pass(*following, copy=several))
+                del following
+                if several and number == 0:
+                    after_update = self.buffers.copy()
+            order.reverse()  # The last pass goes on from where it is.
+            before_update = after_update if several else {}
+        raise AssertionError
 
-    def _updates(self, step: int, batch: Batch) -> Iterator[Update]:
-        if self.passes == 1:
-            forward = self.graphs.recorded_for(batch) if self.graphs else self._forward
-            seed_torch(self.seed, step, self.ranks.rank, 0)  # So a checkpoint needs no random state.
-            yield from forward(batch)
-            return
-        # A network's passes must all end before the next network's begin. Keeping their graphs until then would save
-        # no memory, so each pass is run again for each network, with the same noise.
-        for network in self.engines:
-            for number, part in enumerate(batch.split(self.passes)):
-                seed_torch(self.seed, step, self.ranks.rank, number)
-                yield next(update for update in self._forward(part) if update.network == network)
+    def _finish_pass(self, update: Update, backward: Callable[[], None], copy: bool) -> dict[str, Tensor]:
+        engine = self.engines[update.network]
+        terms = {f"{update.network}_loss": update.loss, **update.terms}
+        if copy and self.graphs:  # The next replay overwrites them.
+            terms = {name: term.clone() for name, term in terms.items()}
+        backward()
+        is_last = engine.deepspeed.is_last_pass
+        engine.end_pass()
+        return terms | {f"{update.network}_gradient_norm": engine.gradient_norm} if is_last else terms
 
-    def _forward(self, batch: Batch) -> Iterator[Update]:
-        updates = self.task.updates(batch)
-        for _ in self.engines:
-            # Autocast ends before each step. It caches its copies of the weights, which the step makes stale.
-            with precision.autocast(self.ranks.device, self.dtype):
-                update = next(updates)
-            yield update
+    def _time(self) -> float:
+        self.ranks.wait_for_device()
+        return time.perf_counter()
 
     def state(self) -> dict[str, Tensor]:
-        return {key: value for name, e in self.engines.items() for key, value in with_prefix(name, e.state()).items()}
+        state = self.buffers.named()
+        for name, engine in self.engines.items():
+            state |= with_prefix(name, engine.state())
+        return state
 
     def load(self, state: dict[str, Tensor]) -> None:
         for name, engine in self.engines.items():
             engine.load(under(name, state))
+        self.buffers.restore(state)

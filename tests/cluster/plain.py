@@ -9,7 +9,7 @@ import torch
 from t2igan.gan.models.damsm.config import DamsmConfig
 from t2igan.gan.models.damsm.task import DamsmTask
 from t2igan.gan.models.msgan.config import MsganConfig
-from t2igan.gan.task import Batch
+from t2igan.gan.task import Batch, Progress
 
 # Adam turns the last bit of a gradient near 0 into a step of up to the learning rate, 2e-4. A fault moves most
 # weights by about that much, so the mean difference is what tells.
@@ -51,10 +51,10 @@ def assert_same(first, second):
 
 
 def train(task, steps, ranks=(0,), passes=1):
-    from t2igan.cluster.trainer.stepper import seed_torch
+    from t2igan.cluster.trainer.passes import seed_torch
 
     optimizers = {
-        name: torch.optim.Adam(t.module.parameters(), t.rate(0), t.betas) for name, t in task.networks.items()
+        name: torch.optim.Adam(t.module.parameters(), t.rate(Progress()), t.betas) for name, t in task.networks.items()
     }
     for step in range(1, steps + 1):
         split = {rank: batch(step, rank, weights(task).device).split(passes) for rank in ranks}
@@ -62,8 +62,8 @@ def train(task, steps, ranks=(0,), passes=1):
         running = [task.updates(part) for _, _, part in parts]
         for name, trainable in task.networks.items():
             optimizers[name].zero_grad()
-            for (rank, number, _), updates in zip(parts, running, strict=True):
-                seed_torch(0, step, rank, number)
+            for group, updates in enumerate(running):
+                seed_torch(0, step, group, 0)
                 (next(updates).loss / len(parts)).backward()
             if trainable.clipped:
                 assert torch.nn.utils.clip_grad_norm_(trainable.clipped, trainable.max_norm) > trainable.max_norm
@@ -73,7 +73,7 @@ def train(task, steps, ranks=(0,), passes=1):
 
 def step_through(stepper, steps, rank=0):
     for step in steps:
-        stepper.step(step, batch(step, rank, stepper.ranks.device))
+        stepper.step(Progress(step), batch(step, rank, stepper.ranks.device).split(stepper.passes))
     return weights(stepper.task)
 
 
@@ -81,6 +81,6 @@ def step_through(stepper, steps, rank=0):
 def poisoned(task):
     updates = task.updates
     with mock.patch.object(
-        task, "updates", lambda b: (dataclasses.replace(u, loss=u.loss * torch.nan) for u in updates(b))
+        task, "updates", lambda b, _: (dataclasses.replace(u, loss=u.loss * torch.nan) for u in updates(b))
     ):
         yield

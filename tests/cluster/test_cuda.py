@@ -11,6 +11,7 @@ from t2igan.cluster.trainer import compiler
 from t2igan.cluster.trainer.ranks import Ranks
 from t2igan.gan.models.damsm.task import DamsmTask
 from t2igan.gan.snapshot import Snapshot
+from t2igan.gan.task import Progress
 from t2igan.settings import load_config, preset_names
 from tests import support
 from tests.cluster import plain
@@ -33,7 +34,7 @@ def stepper(ranks):
 @pytest.mark.parametrize(("stage", "passes"), [(0, 1), (0, 2), (1, 1), (2, 1)])
 def test_the_weights_equal_those_of_a_plain_loop(stepper, stage, passes):
     running = stepper(plain.gan_task("cuda"), passes, zero_stage=stage)
-    assert bool(running.graphs) == (stage == 0 and passes == 1)
+    assert bool(running.graphs) == (stage == 0)
     plain.assert_same(plain.step_through(running, range(1, 5)), plain.train(plain.gan_task("cuda"), 4, passes=passes))
 
 
@@ -52,7 +53,7 @@ def test_graphs_for_captions_of_several_lengths_do_not_disturb_each_other(steppe
     eager.graphs = None
     for running, (step, words) in itertools.product([replayed, eager], enumerate([5, 3, 5, 4, 3, 5])):
         batch = plain.batch(step, 0, "cuda")
-        running.step(step, batch._replace(text=batch.text[:, :words]))
+        running.step(Progress(step), [batch._replace(text=batch.text[:, :words])])
     plain.assert_same(plain.weights(replayed.task), plain.weights(eager.task))
 
 
@@ -120,6 +121,11 @@ def test_a_full_size_preset_takes_finite_steps_that_reach_every_parameter(steppe
     task.to("cuda")
     running, batch = stepper(task, precision="auto"), plain.batch(1, 0, "cuda")
     batch = batch._replace(pixels=torch.nn.functional.interpolate(batch.pixels, 256), labels=batch.ids % 3)
-    assert all(term.isfinite() for step in range(3) for terms in running.step(step, batch) for term in terms.values())
+    assert all(
+        term.isfinite()
+        for step in range(3)
+        for terms in running.step(Progress(step), [batch])
+        for term in terms.values()
+    )
     for engine in running.engines.values():
-        assert [name for name, p in engine.parameters.items() if not engine.adam.state[p]["exp_avg"].any()] == []
+        assert [name for name, p in engine.parameters.items() if not engine.optimizer.state[p]["exp_avg"].any()] == []

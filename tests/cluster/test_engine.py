@@ -10,6 +10,7 @@ from t2igan.cluster.run.config.train import TrainConfig
 from t2igan.cluster.trainer import compiler, precision
 from t2igan.cluster.trainer.meter import Meter
 from t2igan.gan.models.ppan.config import PpanConfig
+from t2igan.gan.task import Progress
 from tests import support
 from tests.cluster import plain
 
@@ -108,11 +109,11 @@ def test_the_precision_is_really_in_effect(stepper, make, name, dtype):
             seen.add((output.dtype, output.is_contiguous(memory_format=torch.channels_last)))
 
     with torch.nn.modules.module.register_module_forward_hook(note):
-        logged = running.step(1, plain.batch(1, 0))
+        logged = running.step(Progress(1), [plain.batch(1, 0)])
     assert seen == {(dtype, True)}
     assert {term.dtype for terms in logged for key, term in terms.items() if "output" not in key} == {torch.float32}
     assert plain.weights(running.task).dtype == torch.float32
-    assert all(engine.adam.defaults["fused"] for engine in running.engines.values())
+    assert all(engine.optimizer.defaults["fused"] for engine in running.engines.values())
 
 
 @pytest.mark.parametrize(("hardware", "dtype"), [(True, torch.bfloat16), (False, torch.float32)])
@@ -128,7 +129,7 @@ def test_the_generators_update_sees_the_discriminators_new_weights_under_autocas
         object.__setattr__(running.task.networks["discriminators"], "rate", lambda _: rate)
         for name, parameter in running.task.discriminators.named_parameters():
             parameter.register_hook(lambda gradient, name=name: gradient * ("trunk.0" in name))  # Only a cached weight.
-        return running.step(1, plain.batch(1, 0))[1]["generator_loss"]
+        return running.step(Progress(1), [plain.batch(1, 0)])[1]["generator_loss"]
 
     assert generator_loss(0.1) != generator_loss(0.0)
 
@@ -167,7 +168,7 @@ def test_an_ordinary_step_reads_nothing_back_from_the_device(stepper, ranks, mak
 
     running, meter, batch = stepper(make(), precision="bf16"), Meter(ranks), plain.batch(1, 0)
     with Reads():
-        meter.add(running.step(1, batch), 0)
+        meter.add(running.step(Progress(1), [batch]), 0)
     with pytest.raises(AssertionError), Reads():
         meter.line(4, 0)
 

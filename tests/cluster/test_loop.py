@@ -175,7 +175,9 @@ def test_a_branch_goes_on_from_an_earlier_checkpoint(trained, train, tmp_path):
 
 def test_a_streak_of_non_finite_steps_stops_the_run_and_spoils_nothing(copied, train, monkeypatch):
     loss = MsganTask.generator_loss
-    monkeypatch.setattr(MsganTask, "generator_loss", lambda *a: loss(*a[:3], a[3]._replace(mean=a[3].mean / 0)))
+    monkeypatch.setattr(
+        MsganTask, "generator_loss", lambda *a: loss(*a[:3], a[3]._replace(extras=[x / 0 for x in a[3].extras]))
+    )
     before = final_state(copied)
     with pytest.raises(RunError, match=r"step 10, the last 4 updates of the generator.*g_kl"):
         train("train.steps=99", "train.max_skipped_in_a_row=4")

@@ -7,6 +7,7 @@ import torch
 
 from t2igan.cluster.batches import model_batch
 from t2igan.gan.models.damsm.task import DamsmTask
+from t2igan.gan.task import Progress
 from t2igan.gan.text.vocabulary import build_vocabulary
 from t2igan.settings import load_config, preset_names
 from t2igan.shards.dataset import Dataset
@@ -22,7 +23,7 @@ def damsm_task(config, dataset):
 
 def batches(dataset, config, task, size):
     for batch in stream(dataset, resolution=config.model.resolution, batch_size=size, seed=0):
-        yield model_batch(batch, task.text_encoder, torch.device("cpu"))
+        yield model_batch(batch, task, torch.device("cpu"))
 
 
 @pytest.mark.parametrize("preset", [name for name in preset_names() if load_config(name).model.resolution == 256])
@@ -31,11 +32,13 @@ def test_real_steps_give_finite_losses_and_reach_every_parameter(preset, real_sh
 
     def check(task):
         stepper, source = Stepper(task, config.train, ranks), batches(dataset, config, task, 2)
-        logged = stepper.step(1, next(source)) + stepper.step(2, next(source))
+        logged = stepper.step(Progress(1), [next(source)]) + stepper.step(Progress(2), [next(source)])
         assert all(math.isfinite(term) for terms in logged for term in terms.values())
         for engine in stepper.engines.values():
             # Adam's first moment is zero only where every gradient was.
-            assert [name for name, p in engine.parameters.items() if not engine.adam.state[p]["exp_avg"].any()] == []
+            assert [
+                name for name, p in engine.parameters.items() if not engine.optimizer.state[p]["exp_avg"].any()
+            ] == []
 
     config, dataset = load_config(preset), Dataset(real_shards(preset.partition("-")[2] or "cub", 256))
     damsm = damsm_task(config, dataset)
@@ -56,7 +59,7 @@ def test_ppans_perceptual_term_is_neither_nil_nor_dominant(real_shards, ranks):
     task.initialise()
     stepper, source = Stepper(task, config.train, ranks), batches(dataset, config, task, 16)
     for step in range(50):  # At first the adversarial gradients are far larger than they will be.
-        stepper.step(step, next(source))
+        stepper.step(Progress(step), [next(source)])
     _, update = task.updates(next(source))
     parameters = list(task.generator.parameters())
     own, whole = (

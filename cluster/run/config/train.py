@@ -23,12 +23,14 @@ class TrainConfig(Settings):
     """`auto` takes GPUs where the cluster has any."""
     precision: Literal["auto", "bf16", "fp16", "fp32"] = "auto"
     """`auto` is bf16 where the hardware has it, else fp32. Weights and losses are always fp32."""
+    gradient_bits: Literal["auto", 16, 32] = "auto"
+    """Of the gradients that workers exchange. `auto` is 16 on GPUs that compute in 16 bits."""
     zero_stage: int = pydantic.Field(0, ge=0, le=2)
     """DeepSpeed ZeRO: 1 shards Adam's state, 2 the gradients too. Both wait for the device in every step."""
     compile: bool | Literal["auto"] = "auto"
     """Use `torch.compile`. `auto` does on a GPU, given a C++ compiler and a run long enough to repay it."""
-    cuda_graphs: bool = False
-    """Replay each step's GPU kernels from a recording. Off until it has passed the GPU check (performance.md)."""
+    cuda_graphs: bool = True
+    """Replay each step's GPU kernels from a recording, once that has matched an eager step on the same GPU."""
     seed: NonNegativeInt = 0
     """Decides the first weights, the order of the data and all noise."""
     log_every: PositiveInt = 100

@@ -28,13 +28,13 @@ class DamsmTask(Task):
         self.networks = {
             "encoders": Trainable(
                 both,
-                rate=lambda epochs: rate * max(0.98 ** int(epochs), 0.1),
+                rate=lambda progress: rate * max(0.98 ** int(progress.epochs), 0.1),
                 clipped=list(self.text_encoder.parameters()),
                 max_norm=0.25,
             )
         }
 
-    def updates(self, batch: Batch) -> Iterator[Update]:
+    def updates(self, batch: Batch, plan: Any = None) -> Iterator[Update]:
         """Each rank scores its images against the captions of all ranks, so the worker count changes no negative."""
         text, groups = Text(*map(_of_all_ranks, self.text_encoder(batch.text))), _of_all_ranks(batch.groups)
         word_loss, sentence_loss = (matching_loss(_of_all_ranks(s), groups) for s in self.scores(batch.pixels, text))

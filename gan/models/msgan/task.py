@@ -5,10 +5,10 @@ from torch import Tensor, nn
 
 from t2igan.gan.generator import Generated
 from t2igan.gan.models.damsm.losses import matching_loss, sentence_scores, word_scores
-from t2igan.gan.models.msgan.config import MsganConfig
 from t2igan.gan.models.msgan.discriminator import Discriminator, FeatureDiscriminator
-from t2igan.gan.models.msgan.generator import Modulation
+from t2igan.gan.models.msgan.generator import Modulation, MsganGenerator
 from t2igan.gan.models.msgan.losses import discriminator_terms, generator_terms
+from t2igan.gan.models.msgan.settings import MsganSettings
 from t2igan.gan.nn.layers import kl_loss, pyramid
 from t2igan.gan.task import Batch, GanTask, summed_by_name, weighted_sum
 from t2igan.gan.text.encoder import Text
@@ -16,7 +16,10 @@ from t2igan.gan.text.pair import Encoders
 
 
 class MsganTask(GanTask):
-    def __init__(self, config: MsganConfig, encoders: Encoders) -> None:
+    config: MsganSettings
+    generator: MsganGenerator
+
+    def __init__(self, config: MsganSettings, encoders: Encoders) -> None:
         wanted = config.damsm_weight or config.feature_discriminators
         self.image_encoder = encoders.image_encoder() if wanted else None
         self.backbone = self.image_encoder.backbone if self.image_encoder and config.feature_discriminators else None
@@ -25,7 +28,7 @@ class MsganTask(GanTask):
         if self.backbone:
             maps = self.backbone(torch.zeros(1, 3, config.resolution, config.resolution))
             self.stages += [FeatureDiscriminator(config, x.shape[1], x.shape[2], text_size) for x in maps]
-        super().__init__(config, encoders, nn.ModuleList(self.stages))
+        super().__init__(config, encoders, MsganGenerator(config, encoders.text.size), nn.ModuleList(self.stages))
         if self.image_encoder:
             self.frozen.append(self.image_encoder)
         self.weights = {
@@ -35,17 +38,17 @@ class MsganTask(GanTask):
             "g_kl": config.kl_weight,
         }
 
-    def shown(self, images: list[Tensor]) -> list[Tensor]:
+    def judged(self, images: list[Tensor]) -> list[Tensor]:
         """What each discriminator is given."""
         return images[:-1] + self.backbone(images[-1]) if self.backbone else images
 
     def generate(self, text: Text, noise: Tensor) -> Generated:
         """The backbone is frozen, so one pass through it serves both updates and the DAMSM loss."""
         generated = super().generate(text, noise)
-        return generated._replace(images=self.shown(generated.images))
+        return generated._replace(images=self.judged(generated.images))
 
     def discriminator_loss(self, batch: Batch, text: Text, fakes: list[Tensor]) -> tuple[Tensor, dict[str, Tensor]]:
-        stages, reals = [], self.shown(pyramid(batch.pixels, self.config.stages))
+        stages, reals = [], self.judged(pyramid(batch.pixels, self.config.stages))
         for stage, real_images, fake_images in zip(self.stages, reals, fakes, strict=True):
             features = stage(real_images)
             real, wrong = stage.judge(features, text.sentence), stage.judge(features.roll(1, 0), text.sentence)
@@ -58,13 +61,18 @@ class MsganTask(GanTask):
     def generator_loss(self, batch: Batch, text: Text, generated: Generated) -> tuple[Tensor, dict[str, Tensor]]:
         pairs = zip(self.stages, generated.images, strict=True)
         terms = summed_by_name([generator_terms(stage.judge(stage(images), text.sentence)) for stage, images in pairs])
-        terms["g_kl"] = kl_loss(generated.mean, generated.log_variance)
+        terms["g_kl"] = kl_loss(*generated.extras)
         if self.image_encoder and self.weights["g_damsm_word"]:
             maps = generated.images if self.backbone else self.image_encoder.backbone(generated.images[-1])
             image, groups = self.image_encoder.project(maps), batch.groups
             terms["g_damsm_word"] = matching_loss(word_scores(image.regions, text.words, text.word_weights), groups)
             terms["g_damsm_sentence"] = matching_loss(sentence_scores(image.whole, text.sentence), groups)
         return weighted_sum(terms, self.weights), terms
+
+    def initialise(self) -> None:
+        super().initialise()
+        if self.config.text_first:
+            self.generator.start_with_text()
 
     def initialise_layer(self, module: nn.Module) -> None:
         """`apply` visits children first, so a modulation adjusts layers that are already orthogonal."""

@@ -19,7 +19,7 @@ from t2igan.cluster.trainer.ranks import Ranks
 SPEED_WINDOW_STEPS = 50
 
 
-class Pulse:
+class Timekeeper:
     def __init__(self, run: Run, config: RunConfig, ranks: Ranks, must_leave: Callable[[], bool]) -> None:
         self.run, self.config, self.ranks, self.must_leave = run, config, ranks, must_leave
         self.progress: dict[str, Any] = {}
