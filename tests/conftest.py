@@ -7,6 +7,7 @@ import pytest
 from huggingface_hub import constants
 
 from t2igan.demo import shapes
+from t2igan.shards import remote
 from t2igan.shards.prepare import prepare
 from t2igan.shards.storage import locate
 from tests import support
@@ -25,6 +26,13 @@ def pytest_configure(config):
         os.environ["CUDA_VISIBLE_DEVICES"] = ""
     for name in "RAY_ADDRESS", "T2IGAN_TARGETS", "T2IGAN_METRICS_HOST", "T2IGAN_METRICS_PORT", "T2IGAN_TOKEN":
         os.environ.pop(name, None)
+
+
+@pytest.fixture(autouse=True)
+def _own_storage_settings():
+    """Training raises the patience of the whole process, and a login is remembered there."""
+    for name in remote.environment():
+        del os.environ[name]
 
 
 @pytest.fixture(scope="session")

@@ -75,7 +75,6 @@ def train_here(ranks, out, shards, *assignments, preset="demo", origin=None, mus
 
     run = Run(out)
     with admission.admitted(run, load_config(preset, [*base, *assignments]), Dataset(shards), origin):
-        admission.set_aside_damaged_checkpoints(run, print)
         train(run, ranks, must_leave)
     return run
 

@@ -4,7 +4,7 @@ import datetime
 import time
 from dataclasses import dataclass
 
-from t2igan.cluster.run import lease
+from t2igan.cluster.run import lease, ranking
 from t2igan.cluster.run.directory import Run
 from t2igan.cluster.run.journal import Line
 
@@ -80,7 +80,8 @@ def read_status(run: Run) -> Status:
     status = state["status"] if state else "stopped"
     if status == "running" and not lease.is_alive(state):
         status = "dead"
-    scores, best, snapshots = run.scores.read(), run.read("best"), run.snapshots.steps()
+    scores, snapshots = run.scores.read(), run.snapshots.steps()
+    best = ranking.best_score(scores, snapshots)
     good = [score for score in scores if "failed" not in score]
     steps = config.encoder.steps if progress.get("phase") == "encoder" else config.train.steps
     step = min(progress.get("step", 0), steps)  # A killed run may have been further, and then told to end sooner.

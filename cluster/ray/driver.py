@@ -66,8 +66,7 @@ def train(
     if config.eval.every:
         check_measures(config.eval.measures, dataset)
         fetch_weights(config.eval)
-    with admission.admitted(run, config, dataset, origin) as state:
-        admission.set_aside_damaged_checkpoints(run, display.say)
+    with admission.admitted(run, config, dataset, origin, display.say) as state:
         status = read_status(run)
         if run.is_trained(config.train.steps) and not (config.eval.every and (status.unscored or status.failed_scores)):
             display.say(f"{run.root} has already taken its {config.train.steps} steps. Raise train.steps to go on.")

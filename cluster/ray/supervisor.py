@@ -3,7 +3,6 @@
 import threading
 from collections.abc import Callable
 from concurrent.futures import Future, wait
-from typing import TypeVar
 
 from ray.autoscaler.sdk import request_resources
 
@@ -13,10 +12,8 @@ from t2igan.cluster.ray.workers import WorkersFailed, train_on_workers
 from t2igan.cluster.run import admission, lease
 from t2igan.cluster.run.directory import Run
 
-T = TypeVar("T")
 
-
-def in_background(work: Callable[[], T]) -> Future[T]:
+def in_background[T](work: Callable[[], T]) -> Future[T]:
     """In a thread that, unlike an executor's, does not keep an interrupted program from ending."""
     future: Future[T] = Future()
 

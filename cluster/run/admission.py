@@ -9,62 +9,68 @@ from upath import UPath
 
 from t2igan.cluster import machine
 from t2igan.cluster.errors import RunError
-from t2igan.cluster.run import lease
+from t2igan.cluster.run import lease, repair
 from t2igan.cluster.run.config import RunConfig
-from t2igan.cluster.run.directory import Run, Series
-from t2igan.gan.errors import DamagedFiles
+from t2igan.cluster.run.directory import Run
+from t2igan.cluster.run.journal import Line
+from t2igan.cluster.run.series import Series
+from t2igan.gan import plugins
 from t2igan.gan.files import bundle, weights
-from t2igan.gan.models.damsm.config import BACKBONES
-from t2igan.shards import storage
+from t2igan.shards import remote, storage
 from t2igan.shards.dataset import Dataset
 
 DATA = "data (checksum)"
 
 
 @contextlib.contextmanager
-def admitted(run: Run, config: RunConfig, dataset: Dataset, origin: UPath | None = None) -> Iterator[lease.State]:
-    """Creates the run or checks that it may go on, and holds it against other writers. `origin` is for branching."""
+def admitted(
+    run: Run,
+    config: RunConfig,
+    dataset: Dataset,
+    origin: UPath | None = None,
+    say: Callable[[str], None] = print,
+    source: Line | None = None,
+) -> Iterator[lease.State]:
+    """Creates the run, or checks and repairs it, and holds it against other writers.
+
+    `origin` is a checkpoint to branch from. `source` is recorded, as what the settings came from.
+    """
     _check_data(config, dataset)
     _check_folder(run)
     if config.train.compile is True and not machine.has_compiler():
         raise RunError("train.compile needs a C++ compiler. Install g++, name one in CXX, or set train.compile=false.")
-    with lease.exclusive(run):
+    with lease.exclusive(run) as lost:
+        run.hold()
         settings = config.by_key() | {DATA: dataset.manifest.fingerprint[:12]}
         if run.exists():
             _check_continuation(run, settings)
+            repair.describing_files(run, say)
         is_new = not run.checkpoints["gan"].steps()
         if is_new and origin:
             _check_branch(origin, settings)
         encoder = _reused_encoder(config) if is_new and config.encoder.path and not origin else None
         _fetch_weights(config, encoder)
 
-        identity = (run.read("run") or {}).get("id", uuid.uuid4().hex)
-        run.write("run", {"id": identity, "data": str(dataset.root), "fingerprint": dataset.manifest.fingerprint})
+        identity = {"id": uuid.uuid4().hex} | (run.identity() or {}) | (source or {})
+        run.write("run", identity | {"data": str(dataset.root), "fingerprint": dataset.manifest.fingerprint})
         run.write_config(config)
+        run.write_plugins(plugins.sources())
         if encoder:
             _copy(encoder, run.encoders)
         if is_new and origin:
             _branch(origin, run)
-        with lease.running(run) as state:
-            yield state
+        with lease.running(run, lost) as state:
+            repair.saved_steps(run, say)
+            try:
+                yield state
+            finally:
+                with remote.impatient(), contextlib.suppress(OSError):
+                    if not lost.is_set():
+                        run.metrics.join()
 
 
 def set_aside_damaged_checkpoints(run: Run, warn: Callable[[str], None]) -> None:
-    """Afterwards the latest checkpoint of the current phase is whole."""
-    series = run.checkpoints["gan" if run.checkpoints["gan"].steps() else "encoder"]
-    damaged: dict[int, DamagedFiles] = {}
-    for step in reversed(series.steps()):
-        try:
-            bundle.read_tensor_file(series[step], "checkpoint")
-        except DamagedFiles as error:
-            damaged[step] = error
-            continue
-        for bad, reason in damaged.items():
-            warn(f"Warning: {reason} Going on from step {step}.")
-            series.set_aside(bad)
-        return
-    if damaged:
-        raise RunError(f"Every checkpoint in {series.root} is damaged. Restore one, or remove them to start over.")
+    repair.saved_steps(run, warn)
 
 
 def _check_data(config: RunConfig, dataset: Dataset) -> None:
@@ -72,7 +78,7 @@ def _check_data(config: RunConfig, dataset: Dataset) -> None:
     images = dataset.manifest.splits["train"].images
     if config.train.batch_size > images:
         raise RunError(f"train.batch_size is {config.train.batch_size}, but there are only {images} training images.")
-    if config.encoder.kind == "vectors" and dataset.manifest.vector_size is None:
+    if config.encoder.traits.takes_vectors and dataset.manifest.vector_size is None:
         raise RunError(
             f"{dataset.root} has no precomputed vectors. Put char-CNN-RNN-embeddings.pickle in the source's "
             "train/ and test/ folders and prepare it again, or choose another encoder.kind."
@@ -87,7 +93,8 @@ def _check_folder(run: Run) -> None:
 
 
 def _settings(run: Run) -> dict[str, Any]:
-    return run.config().by_key() | {DATA: (run.read("run") or {})["fingerprint"][:12]}
+    identity = run.identity()
+    return run.config().by_key() | ({DATA: identity["fingerprint"][:12]} if identity else {})
 
 
 def _differences(old: dict[str, Any], new: dict[str, Any], prefixes: tuple[str, ...]) -> dict[str, tuple[Any, Any]]:
@@ -155,12 +162,6 @@ def _copy(folder: UPath, series: Series) -> None:
 
 
 def _fetch_weights(config: RunConfig, reused: UPath | None) -> None:
-    repositories = config.model.pretrained_networks
-    if config.encoder.kind == "clip":
-        repositories.append(weights.CLIP)
-    elif reused:
-        repositories.append(BACKBONES[bundle.read_fields(reused, "encoder")["text"]["config"]["backbone"]].weights)
-    elif config.encoder.is_pretrained_here:
-        repositories.append(BACKBONES[config.encoder.backbone].weights)
-    for repository in repositories:
+    encoder = bundle.read_fields(reused, "encoder")["text"]["config"] if reused else config.encoder.model_dump()
+    for repository in *config.model.pretrained_networks, *config.encoder.traits.pretrained_networks(encoder):
         weights.hub_file(repository)

@@ -1,52 +1,84 @@
-"""A JSON Lines file with one writer, that survives being cut in mid-line."""
+"""A JSON Lines file with one writer. A line that is cut short or damaged costs that line and no other."""
 
-import contextlib
 import json
-import os
-from collections.abc import Iterable
-from pathlib import Path
+from collections.abc import Callable, Iterable, Iterator
 from typing import Any
 
 from upath import UPath
 
+from t2igan.cluster.run.growing import GrowingFile
 from t2igan.shards import storage
 
 Line = dict[str, Any]
-TAIL_BYTES = 2**17
 
 
 class Journal:
-    def __init__(self, path: UPath) -> None:
-        self.path = path
+    def __init__(self, path: UPath, is_whole: Callable[[Line], bool] = lambda _: True) -> None:
+        self._file, self.is_whole = GrowingFile(path), is_whole
+
+    @property
+    def path(self) -> UPath:
+        return storage.locate(self._file.path)
+
+    def __iter__(self) -> Iterator[Line]:
+        """In constant memory."""
+        return (line for line, _ in self.following() if line is not None)
 
     def read(self) -> list[Line]:
-        return self._parse(self._content())
+        return list(self)
+
+    def following(self, offset: int = 0) -> Iterator[tuple[Line | None, int]]:
+        """The lines from a byte offset on, each with the offset after it. A damaged one is None."""
+        unfinished = b""
+        for block in self._file.blocks(offset):
+            *texts, unfinished = (unfinished + block).split(b"\n")
+            for text in texts:
+                offset += len(text) + 1
+                if text.strip():
+                    yield self._parse(text), offset
 
     def last(self) -> Line | None:
-        lines = self._parse(b"\n".join(self._content(TAIL_BYTES).rsplit(b"\n", 2)[-2:]))
-        return lines[-1] if lines else None
+        return next((line for line, _ in self._backward()), None)
 
     def append(self, line: Line) -> None:
-        if not storage.is_local(self.path):
-            storage.write_atomically(self.path, self._content() + _encode([line]))  # Objects cannot grow.
-            return
-        with Path(self.path.path).open("ab") as file:
-            file.write(_encode([line]))
-            file.flush()
-            os.fsync(file.fileno())
+        self._file.append(_encode([line]))
 
     def replace(self, lines: Iterable[Line]) -> None:
-        storage.write_atomically(self.path, _encode(lines))
+        self._file.replace(_encode(lines))
 
-    def _content(self, last_bytes: int | None = None) -> bytes:
-        with contextlib.suppress(FileNotFoundError):
-            return self.path.fs.cat_file(self.path.path, start=last_bytes and -last_bytes)
-        return b""
+    def cut_back(self, phase: str, step: int) -> None:
+        """Removes what came after that step, which will be taken and logged again. Reads no more than that."""
 
-    @staticmethod
-    def _parse(content: bytes) -> list[Line]:
-        *whole, _unfinished = content.split(b"\n")
-        return [json.loads(line) for line in whole if line.strip()]
+        def is_earlier(line: Line) -> bool:
+            return line["step"] <= step if line["phase"] == phase else line["phase"] == "encoder"
+
+        self._file.truncate(next((end for line, end in self._backward() if is_earlier(line)), 0))
+
+    def join(self) -> None:
+        self._file.join()
+
+    def _backward(self) -> Iterator[tuple[Line, int]]:
+        """The whole lines, last first, each with the offset after it."""
+        rest = b""
+        for start, block in self._file.blocks_backward():
+            rest = block + rest
+            end = rest.rfind(b"\n") + 1
+            while end and ((begin := rest.rfind(b"\n", 0, end - 1) + 1) or not start):
+                if (line := self._parse(rest[begin:end])) is not None:
+                    yield line, start + end
+                end = begin
+            rest = rest[:end]
+
+    def _parse(self, text: bytes) -> Line | None:
+        try:
+            line = json.loads(text)
+        except (ValueError, RecursionError):
+            return None
+        return line if isinstance(line, dict) and self.is_whole(line) else None
+
+
+def has(line: Line, **types: Any) -> bool:
+    return all(isinstance(line.get(key), wanted) for key, wanted in types.items())
 
 
 def _encode(lines: Iterable[Line]) -> bytes:

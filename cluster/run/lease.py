@@ -7,13 +7,14 @@ import socket
 import threading
 import time
 import traceback
+import uuid
 from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import Any
 
 from t2igan.cluster.errors import RunError, Stopped
 from t2igan.cluster.run.directory import Run
-from t2igan.shards import storage
+from t2igan.shards import remote, storage
 
 BEAT_SECONDS = 2.0
 SILENCE_SECONDS = 20.0
@@ -22,8 +23,8 @@ SILENCE_SECONDS = 20.0
 class State:
     """What state.json says. The writer changes the fields, and a thread saves them."""
 
-    def __init__(self, run: Run) -> None:
-        self.run = run
+    def __init__(self, run: Run, lost: threading.Event) -> None:
+        self.run, self.lost = run, lost
         before = run.read("state") or {}
         self.restarts: int = before.get("restarts", 0) + (before.get("status") == "running")
         self.status = "running"  # Then "finished", "stopped" or "failed".
@@ -33,7 +34,8 @@ class State:
     def save(self) -> None:
         fields = {"status": self.status, "detail": self.detail, "restarts": self.restarts, "writer": self.writer}
         with contextlib.suppress(OSError):  # The writers of real results report a full disk.
-            self.run.write("state", fields | {"time": time.time()})
+            if not self.lost.is_set():
+                self.run.write("state", fields | {"time": time.time()})
 
 
 def is_alive(state: dict[str, Any] | None) -> bool:
@@ -48,8 +50,9 @@ def every(seconds: float, action: Callable[[], None]) -> Iterator[None]:
     def repeat() -> None:
         while not done.wait(seconds):
             try:
-                action()
-            except Exception:  # Storage that is away for a moment must not end the repetition.
+                with remote.impatient(), contextlib.suppress(remote.StorageError):
+                    action()
+            except Exception:
                 traceback.print_exc()
 
     thread = threading.Thread(target=repeat, daemon=True)
@@ -62,29 +65,77 @@ def every(seconds: float, action: Callable[[], None]) -> Iterator[None]:
 
 
 @contextlib.contextmanager
-def exclusive(run: Run) -> Iterator[None]:
+def exclusive(run: Run) -> Iterator[threading.Event]:
+    """The event is set if another command takes the run over, which only a long silence in an object store allows."""
     if not storage.is_local(run.root):
-        # An object store has no locks. A killed writer's last sign of life goes stale; a live one renews it.
-        first = run.read("state")
-        while is_alive(state := run.read("state")):
-            if state != first:
-                raise _taken(run)
-            time.sleep(BEAT_SECONDS / 2)
-        yield
+        ticket = _Ticket(run)
+        try:
+            with every(BEAT_SECONDS, ticket.renew):
+                yield ticket.lost
+        finally:
+            with remote.impatient(), contextlib.suppress(OSError):
+                ticket.give_back()
         return
     run.root.mkdir(parents=True, exist_ok=True)
     with Path(run.lock.path).open("a") as file:
         try:
             fcntl.flock(file, fcntl.LOCK_EX | fcntl.LOCK_NB)  # The system releases it however the process ends.
         except BlockingIOError:
-            raise _taken(run) from None
-        yield
+            raise taken(run) from None
+        yield threading.Event()
+
+
+class _Ticket:
+    """A lock for object stores. Writers hold numbered objects, and the store lets only one create the next number.
+
+    A holder keeps rewriting its object, and empties it when done. No clocks are compared.
+    """
+
+    def __init__(self, run: Run) -> None:
+        self.run, self.lost = run, threading.Event()
+        self.number = self._wait_for_silence() + 1
+        self.path = run.lock / str(self.number)
+        signature = uuid.uuid4().hex.encode()
+        try:
+            self.path.fs.pipe_file(self.path.path, signature, mode="create")
+        except OSError:
+            # Stores word their refusal in many ways, and a repeated request is refused for its own first try.
+            with remote.impatient():
+                if not self.path.exists():
+                    raise
+        if storage.read(self.path) != signature:
+            raise taken(run)
+
+    def renew(self) -> None:
+        storage.write_atomically(self.path, uuid.uuid4().hex.encode())
+        if self._latest()[0] > self.number:
+            self.lost.set()
+
+    def give_back(self) -> None:
+        storage.write_atomically(self.path, b"")
+
+    def _latest(self) -> tuple[int, int]:
+        """The highest number, and its object's size."""
+        return max(((int(name), size) for name, size in storage.sizes(self.run.lock).items()), default=(0, 0))
+
+    def _wait_for_silence(self) -> int:
+        first, deadline = None, time.monotonic() + SILENCE_SECONDS
+        while True:
+            number, size = self._latest()
+            # state.json is the only sign of a writer from release 0.1.
+            state = self.run.read("state")
+            signs = number, storage.read(self.run.lock / str(number)) if size else b"", state
+            if not (size or is_alive(state)) or time.monotonic() > deadline:
+                return number
+            if (first := first or signs) != signs:
+                raise taken(self.run)
+            time.sleep(BEAT_SECONDS / 2)
 
 
 @contextlib.contextmanager
-def running(run: Run) -> Iterator[State]:
+def running(run: Run, lost: threading.Event | None = None) -> Iterator[State]:
     """Keeps state.json current, and records how the block ended."""
-    state = State(run)
+    state = State(run, lost or threading.Event())
     state.save()
     try:
         with every(BEAT_SECONDS, state.save):
@@ -97,9 +148,13 @@ def running(run: Run) -> Iterator[State]:
         state.status, state.detail = "failed", str(error)
         raise
     finally:
-        state.save()
+        with contextlib.nullcontext() if state.status == "finished" else remote.impatient():
+            state.save()
 
 
-def _taken(run: Run) -> RunError:
-    writer = (run.read("state") or {}).get("writer", "another process")
-    return RunError(f"{run.root} is being trained by {writer}. Stop that first, or choose another --out.")
+def taken(run: Run) -> RunError:
+    state = run.read("state")
+    writer = state.get("writer") if state and is_alive(state) else None
+    return RunError(
+        f"{run.root} is being trained by {writer or 'another command'}. Stop that first, or choose another --out."
+    )

@@ -8,8 +8,9 @@ from pydantic import NonNegativeFloat, NonNegativeInt, PositiveFloat, PositiveIn
 from t2igan.cluster.run.config.encoder import EncoderConfig
 from t2igan.cluster.run.config.evaluation import EvalConfig
 from t2igan.cluster.run.config.train import TrainConfig
-from t2igan.gan.config import Settings
+from t2igan.gan.plugins import STORED
 from t2igan.gan.registry import ModelConfig
+from t2igan.gan.settings import Settings
 
 
 class DataConfig(Settings):
@@ -41,13 +42,9 @@ class RunConfig(Settings):
     eval: EvalConfig = EvalConfig()
 
     @pydantic.model_validator(mode="after")
-    def _encoder_fits_model(self) -> Self:
-        if self.encoder.kind == "vectors" and self.model.needs_words:
-            raise ValueError(f"{self.model.name} attends to words, which encoder.kind=vectors lacks; use damsm or clip")
-        if self.encoder.kind != "damsm" and self.model.needs_image_encoder:
-            raise ValueError("this model's discriminators use DAMSM's backbone, so encoder.kind must be damsm")
-        if self.encoder.path and self.encoder.kind != "damsm":
-            raise ValueError(f"encoder.path names a DAMSM encoder, but encoder.kind is {self.encoder.kind}")
+    def _encoder_fits_model(self, info: pydantic.ValidationInfo) -> Self:
+        if info.context != STORED:
+            self.encoder.require_fit(self.model)
         return self
 
     def by_key(self) -> dict[str, Any]:

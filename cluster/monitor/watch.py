@@ -1,0 +1,17 @@
+"""Every view of a run while it trains."""
+
+import contextlib
+from collections.abc import Iterator
+
+from t2igan.cluster.monitor import telemetry
+from t2igan.cluster.monitor.display import Display
+from t2igan.cluster.monitor.status import read_status
+from t2igan.cluster.run.directory import Run
+
+
+@contextlib.contextmanager
+def watching(run: Run, display: Display) -> Iterator[None]:
+    with telemetry.serving(run.root, lambda: telemetry.run_readings(read_status(run))) as url:
+        display.say(f"Prometheus metrics: {url}")
+        with display.following(lambda: read_status(run)):
+            yield
