@@ -13,14 +13,6 @@ class Generated(NamedTuple):
     attention: Sequence[Tensor] = ()  # [batch, height, width, words] for each stage that attends to words
     extras: Sequence[Tensor] = ()  # Whatever else the model's own losses need.
 
-    @property
-    def mean(self) -> Tensor:
-        return self.extras[0]
-
-    @property
-    def log_variance(self) -> Tensor:
-        return self.extras[1]
-
 
 class Generator(nn.Module):
     """A pure function: all its randomness is in `noise` [batch, noise_size]."""

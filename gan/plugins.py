@@ -77,9 +77,9 @@ class Registry[T]:
         return name
 
 
-def load(files: Iterable[str | Path]) -> None:
+def load(files: str | Path | Iterable[str | Path]) -> None:
     """Runs each file, unless this process has already run the same text under that name."""
-    for file in map(Path, files):
+    for file in map(Path, [files] if isinstance(files, str | Path) else files):
         try:
             source = importlib.util.decode_source(file.expanduser().read_bytes())
         except OSError as error:

@@ -15,7 +15,13 @@ DECLARED_IN_ORDER = ("t2igan.gan.models.msgan.", "t2igan.gan.models.ppan.", "tim
 def freeze[N: nn.Module](network: N) -> N:
     """The same function for any module. Where that is known to be equal, BatchNorm is folded away, which is faster."""
     _fold_norms(network.eval())
-    return network.requires_grad_(False).to(memory_format=torch.channels_last)
+    return in_fastest_layout(network.requires_grad_(False))
+
+
+def in_fastest_layout[N: nn.Module](network: N) -> N:
+    """Other people's code keeps its layout: in channels_last, its `view` of a feature map could fail."""
+    is_ours = type(network).__module__.startswith(("t2igan.", *DECLARED_IN_ORDER))
+    return network.to(memory_format=torch.channels_last) if is_ours else network
 
 
 def _is_known(module: nn.Module) -> bool:

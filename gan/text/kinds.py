@@ -70,3 +70,8 @@ class Vectors(TextEncoderKind):
 
 
 TEXT_ENCODERS = Registry[TextEncoderKind]("text encoder", {"damsm": Damsm(), "clip": Clip(), "vectors": Vectors()})
+
+
+def register_text_encoder(name: str, kind: TextEncoderKind) -> None:
+    """Makes `name` a value of `encoder.kind`."""
+    TEXT_ENCODERS.add(name, kind)

@@ -102,7 +102,8 @@ def test_text_first_starts_the_code_as_text_and_not_as_noise(kind, text_first, e
     generated = task.generator(
         encoders.text(batch.text)._replace(sentence=sentence), torch.zeros(4, task.generator.noise_size)
     )
-    signal = generated.mean.std() / (generated.log_variance / 2).exp().mean()
+    mean, log_variance = generated.extras
+    signal = mean.std() / (log_variance / 2).exp().mean()
     assert signal > 3 if text_first else signal < 0.3
 
 
