@@ -57,7 +57,7 @@ def test_any_assignment_gives_a_config_or_one_short_message(key, value):
         (["demo", "--set", "train.workers=3"], ["16 does not divide among 3", "train.batch_size=15"]),
         (["demo", "--set", "train.batch_size=200"], ["only 108 training images"]),
         (["demo", "--set", "model.resolution=48"], ["power of two"]),
-        (["demo", "--set", "encoder.kind=vectors"], ["attends to words"]),
+        (["demo", "--set", "encoder.kind=vectors"], ["needs the words"]),
         (["demo", "--set", "model.feature_discriminators=true", "--set", "encoder.kind=clip"], ["must be damsm"]),
         (["demo", "--set", "encoder.path=nowhere"], ["nowhere has no DAMSM encoder"]),
         (

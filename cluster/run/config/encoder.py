@@ -34,7 +34,7 @@ class EncoderConfig(DamsmConfig):
 
     def require_fit(self, model: GanConfig) -> None:
         if model.needs_words and not self.traits.has_words:
-            raise ValueError(f"{model.name} attends to words, which encoder.kind={self.kind} lacks; use damsm or clip")
+            raise ValueError(f"{model.name} needs the words, which encoder.kind={self.kind} lacks; use damsm or clip")
         if model.needs_image_encoder and not self.traits.is_pair:
             raise ValueError("this model's discriminators use DAMSM's backbone, so encoder.kind must be damsm")
         if self.path and not self.traits.is_pair:

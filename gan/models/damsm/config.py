@@ -2,8 +2,8 @@ from typing import Literal, NamedTuple
 
 import pydantic
 
-from t2igan.gan.config import Settings
 from t2igan.gan.files import weights
+from t2igan.gan.settings import Settings
 
 
 class Backbone(NamedTuple):
