@@ -15,7 +15,6 @@ from t2igan.shards import storage
 from t2igan.shards.cache import DownloadCache
 from t2igan.shards.errors import DataError
 from t2igan.shards.manifest import File, read_manifest
-from t2igan.shards.tars import index_tar
 
 DEFAULT_CACHE_GB = 10.0
 
@@ -56,14 +55,16 @@ class Dataset:
             )
 
     def shard(self, split: str, number: int) -> list[Sample]:
+        from webdataset import tariterators  # It imports torch, which commands that only read the manifest can spare.
+
         shard = self.manifest.splits[split].shards[number]
-        content = self.read(shard)
+        # webdataset takes a damaged tar for a short one, so it only ever sees bytes that have passed our checksum.
+        members = tariterators.tar_file_expander([{"url": shard.name, "stream": io.BytesIO(self.read(shard))}])
         samples = []
-        for id, spans in enumerate(index_tar(io.BytesIO(content), shard.name).values(), self._starts[split][number]):
-            files = {suffix: content[offset : offset + length] for suffix, (offset, length) in spans.items()}
-            fields = json.loads(files[".json"])
-            vectors = np.load(io.BytesIO(files[".npy"])) if ".npy" in files else None
-            samples.append(Sample(id, files[".jpg"], fields["captions"], fields.get("label"), vectors))
+        for id, files in enumerate(tariterators.group_by_keys(members), self._starts[split][number]):
+            fields = json.loads(files["json"])
+            vectors = np.load(io.BytesIO(files["npy"])) if "npy" in files else None
+            samples.append(Sample(id, files["jpg"], fields["captions"], fields.get("label"), vectors))
         return samples
 
     def samples(self, split: str, ids: Iterable[int]) -> Iterator[Sample]:

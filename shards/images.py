@@ -5,7 +5,6 @@ import io
 import warnings
 
 import numpy as np
-from cykooz_resizer import CropBox, FilterType, ResizeAlg, ResizeOptions, Resizer
 from PIL import Image, ImageCms, ImageOps
 
 from t2igan.shards.record import Box
@@ -15,8 +14,6 @@ MAX_ASPECT = 2  # The ends of a panorama are cut off: a caption seldom describes
 CROP_MARGIN = 76 / 64  # As in StackGAN and AttnGAN: 304 px for crops of 256.
 FORMATS = ("JPEG", "PNG", "WEBP", "AVIF", "BMP", "GIF", "TIFF", "PPM")
 SUFFIXES = frozenset(f".{end}" for end in "jpg jpeg jfif png webp avif bmp gif tif tiff ppm heic".split())  # noqa: SIM905
-
-_BILINEAR = ResizeAlg.convolution(FilterType.bilinear)
 
 
 class UnreadableImage(Exception):
@@ -75,6 +72,8 @@ def _opaque_8_bit(image: Image.Image) -> Image.Image:
 
 
 def _scaled(image: Image.Image, short_side: int, box: Box | None) -> Image.Image:
+    from cykooz_resizer import CropBox, FilterType, ResizeAlg, ResizeOptions, Resizer  # Only `prepare` needs it.
+
     left, top, right, bottom = box or (0, 0, *image.size)
     left, top, right, bottom = max(left, 0), max(top, 0), min(right, image.width), min(bottom, image.height)
     shorter = min(right - left, bottom - top)
@@ -85,7 +84,9 @@ def _scaled(image: Image.Image, short_side: int, box: Box | None) -> Image.Image
     size = round(width * short_side / shorter), round(height * short_side / shorter)
     scaled, options = (
         Image.new(image.mode, size),
-        ResizeOptions(resize_alg=_BILINEAR, crop_box=CropBox(left, top, width, height)),
+        ResizeOptions(
+            resize_alg=ResizeAlg.convolution(FilterType.bilinear), crop_box=CropBox(left, top, width, height)
+        ),
     )
     Resizer().resize_pil(image, scaled, options)  # Pillow's result to within one level, four times as fast.
     return scaled
@@ -104,9 +105,11 @@ def _transform_to_srgb(profile: bytes, mode: str) -> ImageCms.ImageCmsTransform 
 
 def crop(jpeg: bytes, size: int, resolution: int, x: float = 0.5, y: float = 0.5, flip: bool = False) -> np.ndarray:
     """A `size` square of a stored image, at (x, y) in [0, 1)², as uint8 [resolution, resolution, 3]."""
-    image: Image.Image = Image.open(io.BytesIO(jpeg), formats=["JPEG"])
-    left, top = int(x * (image.width - size + 1)), int(y * (image.height - size + 1))
-    image = image.crop((left, top, left + size, top + size))
-    if resolution != size:
-        image = image.resize((resolution, resolution), Image.Resampling.BILINEAR)
-    return np.asarray(image.transpose(Image.Transpose.FLIP_LEFT_RIGHT) if flip else image)
+    import torch
+    from torchvision.io import decode_jpeg
+    from torchvision.transforms.v2 import functional
+
+    image = decode_jpeg(torch.frombuffer(bytearray(jpeg), dtype=torch.uint8))
+    left, top = int(x * (image.shape[2] - size + 1)), int(y * (image.shape[1] - size + 1))
+    image = functional.resized_crop(image, top, left, size, size, [resolution, resolution])
+    return (functional.horizontal_flip(image) if flip else image).permute(1, 2, 0).numpy()

@@ -1,5 +1,7 @@
 import io
 import struct
+import subprocess
+import sys
 import zlib
 
 import numpy as np
@@ -9,6 +11,7 @@ from hypothesis import strategies as st
 from PIL import Image, ImageCms
 
 from t2igan.shards import images
+from tests.support import REPOSITORY
 
 RED, BLUE = (200, 30, 30), (30, 30, 200)
 
@@ -102,9 +105,31 @@ def test_a_box_is_clipped_to_the_image():
     assert pixels.shape == (38, 38, 3) and np.abs(pixels - BLUE).max() < 8
 
 
+@given(st.integers(4, 64), st.booleans())
+def test_a_crop_has_pillows_pixels_at_any_resolution(resolution, flip):
+    jpeg = saved(Image.fromarray(np.random.default_rng(0).integers(0, 256, (76, 90, 3), np.uint8)), "JPEG")
+    expected = Image.open(io.BytesIO(jpeg)).crop((0, 0, 64, 64)).resize((resolution,) * 2, Image.Resampling.BILINEAR)
+    expected = np.asarray(expected, int)[:, :: -1 if flip else 1]
+    assert np.abs(images.crop(jpeg, 64, resolution, 0, 0, flip) - expected).max() <= 1
+
+
 @given(st.integers(1, 300), st.integers(1, 300), st.floats(0, 1, exclude_max=True), st.floats(0, 1, exclude_max=True))
 def test_any_crop_of_any_shape_lies_inside_the_picture(width, height, x, y):
     jpeg = images.stored_image(saved(Image.new("RGB", (width, height), "white"), "PNG"), 32)
     assert min(Image.open(io.BytesIO(jpeg)).size) == 38 and max(Image.open(io.BytesIO(jpeg)).size) <= 76
     crop = images.crop(jpeg, 32, 16, x, y)
     assert crop.shape == (16, 16, 3) and crop.min() > 250
+
+
+def test_the_loader_needs_no_library_that_only_prepare_uses(shape_shards):
+    program = """
+import sys
+sys.modules.update(dict.fromkeys(["cykooz_resizer", "pillow_heif", "pyarrow", "python_calamine", "ray"]))
+import t2igan.shards.prepare
+from t2igan.shards.dataset import Dataset
+from t2igan.shards.stream import fixed_batch, stream
+dataset = Dataset(sys.argv[1])
+for batch in next(stream(dataset, resolution=16, batch_size=4, seed=0)), fixed_batch(dataset, "test", range(4), 16):
+    assert batch.images.shape == (4, 16, 16, 3)
+"""
+    subprocess.run([sys.executable, "-c", program, shape_shards], check=True, cwd=REPOSITORY)
