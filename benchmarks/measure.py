@@ -102,7 +102,9 @@ def _wait_for_device() -> None:
 Contender = Callable[[Clock], None]
 
 
-def take_turns[Name: Hashable](contenders: dict[Name, Contender], rounds: int, in_line: Callable[[Name], bool]) -> dict[Name, Result]:
+def take_turns[Name: Hashable](
+    contenders: dict[Name, Contender], rounds: int, in_line: Callable[[Name], bool]
+) -> dict[Name, Result]:
     """Each has a process of its own. They warm up together, except that those `in_line` wait for each other."""
     context, pipes, processes = multiprocessing.get_context("spawn"), {}, []
     first: dict[Name, Result] = {}

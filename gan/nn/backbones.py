@@ -4,10 +4,10 @@ from typing import Any
 
 import timm
 import torch
-from t2igan.gan.nn.frozen import freeze
 from torch import Tensor, nn
 
 from t2igan.gan.files import weights
+from t2igan.gan.nn.frozen import freeze
 from t2igan.gan.nn.layers import resize
 
 
