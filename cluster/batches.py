@@ -19,5 +19,5 @@ def pixels_on(device: torch.device, images: np.ndarray) -> Tensor:
 
 
 def model_batch(batch: stream.Batch, task: Task, device: torch.device) -> Batch:
-    columns = task.text_input(batch.captions, batch.vectors), batch.ids, batch.labels
+    columns = task.text_input(batch.captions, batch.vectors, batch.seeds), batch.ids, batch.labels
     return Batch(pixels_on(device, batch.images), *(to_device(column, device) for column in columns))

@@ -78,7 +78,9 @@ class Task:
         self, captions: Sequence[str], vectors: np.ndarray | None, seeds: Sequence[int] | None = None
     ) -> Tensor:
         """`Batch.text`, on any device. It runs outside the step. In training, each caption comes with a seed."""
-        return self.text_encoder.inputs(captions, vectors)
+        if seeds is None:
+            return self.text_encoder.inputs(captions, vectors)
+        return self.text_encoder.training_inputs(captions, vectors, seeds)
 
     def advance(self, progress: Progress) -> None:
         """Called before each step, outside any CUDA graph: the place to `fill_` tensors that follow a schedule."""

@@ -1,25 +1,37 @@
 """Batches of a data set: an endless shuffled stream to train on, and a fixed order to evaluate on."""
 
 import itertools
-from collections import OrderedDict, deque
-from collections.abc import Generator, Iterable, Sequence
+import math
+from collections import deque
+from collections.abc import Generator, Iterable, Iterator, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
-from dataclasses import dataclass
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from t2igan.shards import images
 from t2igan.shards.dataset import Dataset, Sample
 from t2igan.shards.order import Draw, Order
+from t2igan.shards.seek import Seeker
+
+REQUESTS_AT_ONCE = 32
 
 
-@dataclass(frozen=True)
-class Batch:
+class Batch(NamedTuple):
     images: np.ndarray  # uint8 [batch, height, width, 3]
     captions: list[str]
     ids: np.ndarray  # [batch]; equal for two views of one image
     labels: np.ndarray  # [batch]; -1 where there is none
     vectors: np.ndarray | None  # [batch, width]; the captions' precomputed vectors
+    seeds: list[int] | None = None  # In training, one for each sample.
+
+    def split(self, parts: int) -> list["Batch"]:
+        size = len(self.ids) // parts
+        columns: tuple[Any, ...] = self
+        return [
+            Batch._make(None if column is None else column[start : start + size] for column in columns)
+            for start in range(0, len(self.ids), size)
+        ]
 
 
 def stream(
@@ -34,41 +46,35 @@ def stream(
     flip: bool = True,
     threads: int = 1,
 ) -> Generator[Batch, None, None]:
-    """One rank's batches of `batch_size`, after all ranks together have `consumed` that many samples.
+    """One rank's part of each batch of `batch_size`, after all ranks together have `consumed` that many samples.
 
-    It never ends, so no rank can run dry before another. Threads suffice: hashing and decoding release the GIL.
+    The parts are equal: where the batch does not divide, its first samples fill the last ones up. The stream never
+    ends, so no rank can run dry before another. Threads suffice: reading and decoding release the GIL.
     """
     dataset.require_resolution(resolution)
-    order = Order([shard.images for shard in dataset.manifest.splits["train"].shards], seed)
-    shards: OrderedDict[int, Future[list[Sample]]] = OrderedDict()
-    fetcher, decoder = ThreadPoolExecutor(2, "fetch"), ThreadPoolExecutor(threads, "decode")
+    order, seeker = Order(dataset.manifest.splits["train"].images, seed), Seeker(dataset)
+    part = math.ceil(batch_size / ranks)
+    places = [place % batch_size for place in range(rank * part, (rank + 1) * part)]
+    fetcher, decoder = ThreadPoolExecutor(REQUESTS_AT_ONCE, "fetch"), ThreadPoolExecutor(threads, "decode")
+    fetch = fetcher.map if seeker.is_remote else map
 
-    def fetch(number: int) -> Future[list[Sample]]:
-        if number not in shards:
-            shards[number] = fetcher.submit(dataset.shard, "train", number)
-        shards.move_to_end(number)
-        if len(shards) > 4 * order.window_shards:  # This block and the next each touch at most two windows.
-            shards.popitem(last=False)
-        return shards[number]
-
-    def decode(draws: list[Draw], sources: list[Future[list[Sample]]]) -> Batch:
-        samples = [source.result()[draw.sample] for draw, source in zip(draws, sources, strict=True)]
+    def decode(draws: list[Draw], fetched: Iterator[Sample]) -> Batch:
+        samples, size = list(fetched), dataset.manifest.size
         pairs = list(zip(samples, draws, strict=True))
-        size = dataset.manifest.size
         pixels = [images.crop(s.jpeg, size, resolution, d.x, d.y, flip and d.flip < 0.5) for s, d in pairs]
-        return _collate(samples, [int(d.caption * len(s.captions)) for s, d in pairs], np.stack(pixels))
+        batch = _collate(samples, [int(d.caption * len(s.captions)) for s, d in pairs], np.stack(pixels))
+        return batch._replace(seeds=[draw.seed for draw in draws])
 
     ready: deque[Future[Batch]] = deque()
     try:
-        for first in itertools.count(consumed // ranks, batch_size):
-            draws = [order[order.position(nth, rank, ranks)] for nth in range(first, first + batch_size)]
-            ready.append(decoder.submit(decode, draws, [fetch(draw.shard) for draw in draws]))
-            fetch(order[order.position(first + order.block(ranks), rank, ranks)].shard)  # Hides the next download.
+        for first in itertools.count(consumed, batch_size):
+            draws = [order[first + place] for place in places]
+            ready.append(decoder.submit(decode, draws, fetch(seeker.sample, [draw.id for draw in draws])))
             if len(ready) > threads + 1:
                 yield ready.popleft().result()
     finally:
+        fetcher.shutdown(wait=False, cancel_futures=True)
         decoder.shutdown(cancel_futures=True)
-        fetcher.shutdown(cancel_futures=True)
 
 
 def fixed_batch(dataset: Dataset, split: str, numbers: Iterable[int], resolution: int | None = None) -> Batch:

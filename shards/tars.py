@@ -2,12 +2,14 @@
 
 import io
 import tarfile
+import zlib
 from collections import defaultdict
 from typing import IO
 
 from t2igan.shards.errors import DataError
 
 Spans = dict[str, tuple[int, int]]  # A sample's files: suffix to offset and length.
+CheckedSpans = dict[str, list[int]]  # The same with a CRC-32, as the index holds them.
 
 
 def add_sample(tar: tarfile.TarFile, key: str, files: dict[str, bytes]) -> None:
@@ -36,3 +38,15 @@ def index_tar(file: IO[bytes], name: str) -> dict[str, Spans]:
     except tarfile.TarError as error:
         raise DataError(f"{name} is truncated, corrupt or compressed ({error}). Copy or unpack it again.") from None
     return samples
+
+
+def checked_spans(content: bytes, name: str) -> list[CheckedSpans]:
+    """With these, a sample is read and checked without the rest of its shard. The index has its JSON already."""
+    return [
+        {
+            suffix[1:]: [offset, length, zlib.crc32(content[offset : offset + length])]
+            for suffix, (offset, length) in spans.items()
+            if suffix != ".json"
+        }
+        for spans in index_tar(io.BytesIO(content), name).values()
+    ]

@@ -14,7 +14,7 @@ from upath import UPath
 from t2igan.shards import images, storage
 from t2igan.shards.manifest import Shard
 from t2igan.shards.plan import ShardPlan, Skip
-from t2igan.shards.tars import add_sample
+from t2igan.shards.tars import add_sample, checked_spans
 
 UNFINISHED = ".unfinished"
 
@@ -67,21 +67,23 @@ def write_shard(root: UPath, plan: ShardPlan) -> None:
                 skipped.append(Skip("image", record.name, getattr(error, "strerror", None) or str(error)))
                 continue
             labelled = {} if label is None else {"label": label}
-            fields = json.dumps({"captions": record.captions, **labelled, "source": record.name})
-            sample = {"jpg": jpeg, "json": fields.encode()}
+            fields = {"captions": record.captions, **labelled, "source": record.name}
+            sample = {"jpg": jpeg, "json": json.dumps(fields).encode()}
             if record.vectors is not None:
                 np.save(vectors := io.BytesIO(), record.vectors)
                 sample["npy"] = vectors.getvalue()
             add_sample(writer, f"{plan.split}-{plan.number:06d}-{number:04d}", sample)
-            index.append(fields + "\n")
+            index.append(fields)
             caption_words.update(len(caption.split()) for caption in record.captions)
 
-    shard = None
+    shard, lines = None, []
     if index:
         content = tar.getvalue()
         storage.write_atomically(root / plan.name, content)
         shard = Shard(name=plan.name, sha256=storage.sha256(content), images=len(index))
-    receipt = Receipt(source_sha256, shard, "".join(index), dict(caption_words), skipped)
+        for fields, spans in zip(index, checked_spans(content, plan.name), strict=True):
+            lines.append(json.dumps(fields | {"spans": spans}) + "\n")
+    receipt = Receipt(source_sha256, shard, "".join(lines), dict(caption_words), skipped)
     storage.write_atomically(_receipt_path(root, plan), json.dumps(_RECEIPT.dump_python(receipt)).encode())
 
 

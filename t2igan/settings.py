@@ -11,6 +11,7 @@ import pydantic
 
 from t2igan.cluster.errors import RunError
 from t2igan.cluster.run.config import RunConfig
+from t2igan.cluster.run.config.layers import combined, merged
 from t2igan.gan.registry import MODELS
 from t2igan.shards import storage
 
@@ -73,14 +74,10 @@ def parse_assignments(assignments: Sequence[str]) -> Tables:
 
 def build_config(own: Sequence[Tables], presets: Sequence[Tables] = ()) -> RunConfig:
     """Each layer overrides those before it, and the user's `own` override the presets'."""
-    tables: Tables = {}
-    for layer in [*presets, *own]:
-        for table, values in layer.items():
-            tables[table] = tables.get(table, {}) | values
     try:
-        return RunConfig.model_validate(tables)
+        return combined(presets, own)
     except pydantic.ValidationError as error:
-        raise RunError(_explain(error, tables)) from None
+        raise RunError(_explain(error, merged([*presets, *own]))) from None
 
 
 def as_assignments(config: RunConfig) -> list[str]:

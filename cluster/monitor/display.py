@@ -59,11 +59,16 @@ class Display:
 
     @contextlib.contextmanager
     def following(self, read: Callable[[], Status]) -> Iterator[None]:
+        said = set(read().notices)
         with self.progress() as report:
 
             def refresh() -> None:
                 with contextlib.suppress(OSError):
                     status = read()
+                    for notice in status.notices:
+                        if notice not in said:
+                            said.add(notice)
+                            self.say(notice)
                     report(status.summary(), status.step, status.steps)
 
             with lease.every(1.0, refresh):

@@ -18,7 +18,7 @@ class Status:
     detail: str
     phase: str | None
     step: int
-    steps: int
+    steps: int  # Expected in this phase; 0 until the workers know.
     workers: int
     images_per_second: float | None
     seconds_left: float | None  # In this phase.
@@ -30,6 +30,7 @@ class Status:
     best_score: Line | None
     best_snapshot: str | None  # Its folder.
     metrics: Line | None
+    notices: list[str]  # From the workers.
 
     @property
     def throughput(self) -> str:
@@ -37,7 +38,7 @@ class Status:
         return f"{rate:.{2 if rate < 10 else 0}f} images/s" if rate else "-"
 
     def summary(self) -> str:
-        parts = [f"{self.phase} step {self.step}/{self.steps}"] if self.phase else []
+        parts = [f"{self.phase} step {self.step}/{self.steps or '?'}"] if self.phase else []
         if self.images_per_second:
             parts.append(self.throughput)
         if self.seconds_left:
@@ -53,7 +54,7 @@ class Status:
         rows = {
             "status": f"{self.status} ({self.detail})" if self.detail else self.status,
             "phase": self.phase or "not started",
-            "step": f"{self.step} of {self.steps}",
+            "step": f"{self.step} of {self.steps or '?'}",
             "workers": self.workers,
             "throughput": self.throughput,
             "time left": datetime.timedelta(seconds=round(self.seconds_left)) if self.seconds_left else "-",
@@ -83,8 +84,10 @@ def read_status(run: Run) -> Status:
     scores, snapshots = run.scores.read(), run.snapshots.steps()
     best = ranking.best_score(scores, snapshots)
     good = [score for score in scores if "failed" not in score]
-    steps = config.encoder.steps if progress.get("phase") == "encoder" else config.train.steps
-    step = min(progress.get("step", 0), steps)  # A killed run may have been further, and then told to end sooner.
+    length = config.encoder if progress.get("phase") == "encoder" else config.train
+    steps = min(filter(None, (length.steps, progress.get("steps"))), default=0)
+    step = progress.get("step", 0)
+    step = min(step, steps or step)  # A killed run may have been further, and then told to end sooner.
     speed = progress.get("steps_per_second")
     if status == "running" and time.time() - progress.get("time", 0) > STALE_SECONDS:
         speed = None  # No workers are running just now.
@@ -97,7 +100,7 @@ def read_status(run: Run) -> Status:
         steps=steps,
         workers=progress.get("workers", 0),
         images_per_second=speed and speed * progress["batch_size"],
-        seconds_left=(steps - step) / speed if speed and status == "running" else None,
+        seconds_left=(steps - step) / speed if speed and steps and status == "running" else None,
         restarts=state["restarts"] if state else 0,
         checkpoint_time=progress.get("checkpoint_time"),
         unscored=sorted(set(snapshots) - {score["step"] for score in scores}) if config.eval.every else [],
@@ -106,4 +109,5 @@ def read_status(run: Run) -> Status:
         best_score=best,
         best_snapshot=str(run.best_among(snapshots, best)) if snapshots else None,
         metrics=run.metrics.last(),
+        notices=progress.get("notices", []),
     )

@@ -22,6 +22,7 @@ from t2igan.cluster.run import admission, lease
 from t2igan.cluster.run.config import RunConfig
 from t2igan.cluster.run.config.evaluation import EvalConfig
 from t2igan.cluster.run.directory import Run
+from t2igan.cluster.run.warm_start import Origin
 from t2igan.shards import storage
 from t2igan.shards.dataset import Dataset
 from t2igan.shards.plan import ShardPlan
@@ -54,9 +55,7 @@ def write_shards(
         sharding.write_on_ray(root, plans, count, workers)
 
 
-def train(
-    run: Run, config: RunConfig, dataset: Dataset, origin: UPath | None, address: str | None, display: Display
-) -> None:
+def train(run: Run, config: RunConfig, dataset: Dataset, origin: Origin, address: str | None, display: Display) -> None:
     if address:
         require_listener(address)  # Before the run directory is made.
     elif config.train.device == "gpu":
@@ -68,8 +67,8 @@ def train(
         fetch_weights(config.eval)
     with admission.admitted(run, config, dataset, origin, display.say) as state:
         status = read_status(run)
-        if run.is_trained(config.train.steps) and not (config.eval.every and (status.unscored or status.failed_scores)):
-            display.say(f"{run.root} has already taken its {config.train.steps} steps. Raise train.steps to go on.")
+        if run.is_trained() and not (config.eval.every and (status.unscored or status.failed_scores)):
+            display.say(f"{run.root} has already taken its {status.step} steps. Raise {config.train.key} to go on.")
             return
         with (
             display.logging_to(run.log),
@@ -84,7 +83,7 @@ def train(
                 _check_nodes(run, dataset)
                 with display.following(lambda: read_status(run)):
                     _train_and_score(run, dataset, state, stop, display)
-        if config.eval.every and config.train.steps in read_status(run).failed_scores:
+        if config.eval.every and run.done().step in read_status(run).failed_scores:
             raise RunError("Training is done, but its last snapshot has no score. The same command tries again.")
 
 

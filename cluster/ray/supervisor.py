@@ -39,7 +39,7 @@ class Supervisor:
         """Returns when the last step is saved."""
         failures, saved_before = 0, self._saved()
         try:
-            while not self.run.is_trained(self.config.steps):
+            while not self.run.is_trained():
                 try:
                     self._attempt(self._wait_for_workers())
                 except WorkersFailed as failure:
@@ -49,7 +49,7 @@ class Supervisor:
                             f"The workers keep failing: {failure}\nThe details are in {self.run.log}."
                         ) from failure
                     self.say(f"A worker failed: {failure}")
-                if not self.run.is_trained(self.config.steps):
+                if not self.run.is_trained():
                     self._leave_if_asked()
                     self.state.restarts += 1
                     admission.set_aside_damaged_checkpoints(self.run, self.say)

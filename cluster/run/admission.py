@@ -9,8 +9,9 @@ from upath import UPath
 
 from t2igan.cluster import machine
 from t2igan.cluster.errors import RunError
-from t2igan.cluster.run import lease, repair
+from t2igan.cluster.run import lease, repair, warm_start
 from t2igan.cluster.run.config import RunConfig
+from t2igan.cluster.run.config.length import Done
 from t2igan.cluster.run.directory import Run
 from t2igan.cluster.run.journal import Line
 from t2igan.cluster.run.series import Series
@@ -27,13 +28,13 @@ def admitted(
     run: Run,
     config: RunConfig,
     dataset: Dataset,
-    origin: UPath | None = None,
+    origin: warm_start.Origin = None,
     say: Callable[[str], None] = print,
     source: Line | None = None,
 ) -> Iterator[lease.State]:
     """Creates the run, or checks and repairs it, and holds it against other writers.
 
-    `origin` is a checkpoint to branch from. `source` is recorded, as what the settings came from.
+    `origin` matters to a new run alone. `source` is recorded, as what the settings came from.
     """
     _check_data(config, dataset)
     _check_folder(run)
@@ -46,8 +47,9 @@ def admitted(
             _check_continuation(run, settings)
             repair.describing_files(run, say)
         is_new = not run.checkpoints["gan"].steps()
-        if is_new and origin:
-            _check_branch(origin, settings)
+        if is_new and isinstance(origin, UPath):
+            _check_branch(origin, config, settings)
+        start = origin.prepared(config, dataset) if is_new and isinstance(origin, warm_start.Init) else None
         encoder = _reused_encoder(config) if is_new and config.encoder.path and not origin else None
         _fetch_weights(config, encoder)
 
@@ -57,8 +59,12 @@ def admitted(
         run.write_plugins(plugins.sources())
         if encoder:
             _copy(encoder, run.encoders)
-        if is_new and origin:
+        if is_new and isinstance(origin, UPath):
             _branch(origin, run)
+        if start:
+            start.store(run)
+        if is_new and config.train.notice:
+            say(config.train.notice)
         with lease.running(run, lost) as state:
             repair.saved_steps(run, say)
             try:
@@ -111,16 +117,16 @@ def _check_continuation(run: Run, settings: dict[str, Any]) -> None:
     step = run.checkpoints["gan"].latest()
     binding: tuple[str, ...] = ()
     if step or run.snapshots.steps():
-        binding = (DATA, "encoder.", "data.flip", "train.seed", "model.", "train.batch_size")
+        binding = (DATA, "encoder.", "data.flip", "train.seed", "model.", "train.batch_size", "train.group_size")
     elif run.encoders.steps() or run.checkpoints["encoder"].steps():
         binding = (DATA, "encoder.", "data.flip", "train.seed")
     if differences := _differences(_settings(run), settings, binding):
         raise RunError(f"{run.root} was started differently: {_describe(differences)}.\nUndo that, or change --out.")
-    if step and step > settings["train.steps"]:
+    if step and 0 < settings["train.steps"] < step:
         raise RunError(f"{run.root} is at step {step}, past train.steps={settings['train.steps']}. Ask for more steps.")
 
 
-def _check_branch(origin: UPath, settings: dict[str, Any]) -> None:
+def _check_branch(origin: UPath, config: RunConfig, settings: dict[str, Any]) -> None:
     parent = Run(origin.parent.parent)
     if not (parent.exists() and origin.parent == parent.checkpoints["gan"].root and origin.exists()):
         raise RunError(f"{origin} is not a run's checkpoint. Give a folder such as RUN/checkpoints/step-00050000.")
@@ -134,8 +140,8 @@ def _check_branch(origin: UPath, settings: dict[str, Any]) -> None:
     }
     if differences:
         raise RunError(f"A branch needs the data and networks of {parent.root}: {_describe(differences)}.")
-    if (step := bundle.read_fields(origin, "checkpoint")["step"]) >= settings["train.steps"]:
-        raise RunError(f"{origin} is at step {step}. A branch needs a larger train.steps.")
+    if config.train.is_reached(done := Done.of(bundle.read_fields(origin, "checkpoint"))):
+        raise RunError(f"{origin} is at step {done.step}. A branch needs a larger {config.train.key}.")
 
 
 def _branch(origin: UPath, run: Run) -> None:

@@ -15,6 +15,7 @@ from upath import UPath
 from t2igan.cluster.errors import RunError
 from t2igan.cluster.run import ranking
 from t2igan.cluster.run.config import RunConfig
+from t2igan.cluster.run.config.length import Done
 from t2igan.cluster.run.journal import Journal, Line, has
 from t2igan.cluster.run.series import Series, write_files
 from t2igan.gan import plugins
@@ -53,6 +54,7 @@ class Run:
         self.scores = Journal(folder / "scores.jsonl", _is_score)
         self.snapshots = Series(folder / "snapshots", "snapshot")
         self.encoders = Series(folder / "encoder", "encoder")
+        self.warm_start = Series(folder / "init", "checkpoint")
         self.checkpoints: dict[PhaseName, Series] = {
             "encoder": Series(folder / "encoder" / "checkpoints", "checkpoint"),
             "gan": Series(folder / "checkpoints", "checkpoint"),
@@ -100,8 +102,13 @@ class Run:
         """Whether the folder is ours. Other tools write a run.json too."""
         return self.identity() is not None or self.exists()
 
-    def is_trained(self, steps: int) -> bool:
-        return self.checkpoints["gan"].latest() == steps and steps in self.snapshots.steps()
+    def done(self, phase: PhaseName = "gan") -> Done:
+        """As of the phase's last checkpoint."""
+        series = self.checkpoints[phase]
+        return Done() if (step := series.latest()) is None else Done.of(bundle.read_fields(series[step], "checkpoint"))
+
+    def is_trained(self) -> bool:
+        return self.config().train.is_reached(done := self.done()) and done.step in self.snapshots.steps()
 
     def config(self) -> RunConfig:
         for place in CONFIG, f"{SPARE}/{CONFIG}":

@@ -9,7 +9,8 @@ from t2igan.cluster import machine
 from t2igan.gan.task import Task
 from t2igan.shards import storage
 
-REPAYING_PIXELS = 5e9  # About what a GPU trains on in the time that repays a first compilation.
+PIXELS_A_SECOND = 5e7  # About what a GPU trains on.
+REPAYING_PIXELS = 3600 * PIXELS_A_SECOND  # A first compilation takes minutes, and saves a part of each step.
 
 
 def is_wanted(setting: bool | Literal["auto"], device: torch.device, pixels: int) -> bool:
@@ -23,6 +24,10 @@ def is_wanted(setting: bool | Literal["auto"], device: torch.device, pixels: int
 
 
 def compile_task(task: Task) -> None:
+    from torch._functorch import config as functorch_config
+
+    # The compiler assumes that backward runs under its forward's autocast. Ours does not, so float32 losses stay so.
+    functorch_config.backward_pass_autocast = "off"
     for name in task.compilable:
         setattr(task, name, torch.compile(getattr(task, name), dynamic=False))
 

@@ -1,6 +1,8 @@
 """This process's place among the workers."""
 
+import datetime
 import os
+from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any, Self
 
@@ -8,8 +10,11 @@ import torch
 from torch import distributed
 
 from t2igan.cluster import machine
-from t2igan.cluster.errors import RunError
+from t2igan.cluster.errors import USER_ERRORS, RunError
 from t2igan.cluster.trainer import compiler
+
+# A first compilation or a slow save outlasts NCCL's ten minutes. `train.stall_seconds` is what ends a hung worker.
+NO_TIMEOUT = datetime.timedelta(days=1)
 
 
 def require_gpu() -> None:
@@ -36,8 +41,12 @@ class Ranks:
         else:
             machine.keep_freed_memory()
             torch.set_num_threads(max(1, machine.cores() // int(os.environ.get("LOCAL_WORLD_SIZE", 1))))
-        distributed.init_process_group("nccl" if device.type == "cuda" else "gloo", **rendezvous)
-        return cls(distributed.get_rank(), distributed.get_world_size(), device, distributed.new_group(backend="gloo"))
+        if not rendezvous and (interface := machine.interface_towards(os.environ["MASTER_ADDR"])):
+            # By itself gloo goes by the host's name, which often means loopback.
+            os.environ.setdefault("GLOO_SOCKET_IFNAME", interface)
+        distributed.init_process_group("nccl" if device.type == "cuda" else "gloo", timeout=NO_TIMEOUT, **rendezvous)
+        hosts = distributed.new_group(backend="gloo", timeout=NO_TIMEOUT)
+        return cls(distributed.get_rank(), distributed.get_world_size(), device, hosts)
 
     @property
     def leads(self) -> bool:
@@ -49,6 +58,19 @@ class Ranks:
         values = [None] * self.count
         distributed.all_gather_object(values, value, group=self.hosts)
         return values
+
+    def from_leader[T](self, compute: Callable[[], T]) -> T:
+        """Computed once, so that all ranks agree and storage is asked once. Its error is raised on all."""
+        outcome: list[Any] = [None, None]
+        if self.leads:
+            try:
+                outcome[0] = compute()
+            except USER_ERRORS as error:
+                outcome[1] = error
+        distributed.broadcast_object_list(outcome, src=0, group=self.hosts)
+        if outcome[1]:
+            raise outcome[1]
+        return outcome[0]
 
     def wait_for_device(self) -> None:
         if self.device.type == "cuda":

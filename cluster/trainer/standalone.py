@@ -7,7 +7,6 @@ import threading
 
 import torch
 from torch import distributed
-from upath import UPath
 
 from t2igan.cluster.errors import USER_ERRORS, Stopped
 from t2igan.cluster.monitor import telemetry
@@ -16,12 +15,13 @@ from t2igan.cluster.monitor.status import read_status
 from t2igan.cluster.run import admission
 from t2igan.cluster.run.config import RunConfig
 from t2igan.cluster.run.directory import Run
+from t2igan.cluster.run.warm_start import Origin
 from t2igan.cluster.trainer.loop import train
 from t2igan.cluster.trainer.ranks import Ranks, require_gpu
 from t2igan.shards.dataset import Dataset
 
 
-def train_under_launcher(run: Run, config: RunConfig, dataset: Dataset, origin: UPath | None, display: Display) -> None:
+def train_under_launcher(run: Run, config: RunConfig, dataset: Dataset, origin: Origin, display: Display) -> None:
     if config.train.device == "gpu":
         require_gpu()
     on_gpu = config.train.device != "cpu" and torch.cuda.is_available()
@@ -47,5 +47,5 @@ def train_under_launcher(run: Run, config: RunConfig, dataset: Dataset, origin: 
             raise refusal
         train(run, ranks, stop.is_set)
         distributed.destroy_process_group()
-        if not run.is_trained(config.train.steps):
+        if not run.is_trained():
             raise Stopped

@@ -43,7 +43,7 @@ def _for_the_cluster(command: list[str]) -> list[str]:
     config = settings.load_config(source, options.get("set") or [])
     if source in settings.preset_names():
         return command
-    origin = ["--from", options["origin"]] if options.get("origin") else []
+    origin = [f"{flag}={options[key]}" for flag, key in (("--from", "origin"), ("--init", "init")) if options.get(key)]
     assignments = [f"--set={assignment}" for assignment in settings.as_assignments(config)]
     return [
         "train",

@@ -32,6 +32,7 @@ def train(
     out: str,
     set: list[str] | None = None,
     origin: Annotated[str | None, Parameter(name="--from")] = None,
+    init: str | None = None,
     address: str | None = None,
 ) -> None:
     """Train a model, or go on from its last checkpoint.
@@ -48,6 +49,8 @@ def train(
         Change one setting, as in --set train.workers=2. May be repeated.
     origin
         Start a new run from another's checkpoint, RUN/checkpoints/step-NNNNNNNN.
+    init
+        Start a new run from the weights of a run or snapshot, on any data and at the same or a higher resolution.
     address
         A Ray cluster's HOST:PORT, or auto. Without one, an embedded Ray is started.
     """
@@ -59,19 +62,19 @@ def train(
 
     from t2igan.cluster.monitor.display import Display
     from t2igan.cluster.run.directory import Run
-    from t2igan.shards import storage
+    from t2igan.cluster.run.warm_start import origin_of
     from t2igan.shards.dataset import Dataset
 
     run, dataset, display = Run(out), Dataset(data, settings.data.cache_gb), Display()
-    branch = storage.locate(origin) if origin else None
+    start = origin_of(origin, init)
     if under_torchrun:
         from t2igan.cluster.trainer.standalone import train_under_launcher
 
-        train_under_launcher(run, settings, dataset, branch, display)
+        train_under_launcher(run, settings, dataset, start, display)
     else:
         from t2igan.cluster.ray import connection, driver
 
-        driver.train(run, settings, dataset, branch, connection.chosen_address(address), display)
+        driver.train(run, settings, dataset, start, connection.chosen_address(address), display)
         display.say(f"Done. `t2igan generate` will use {run.best_snapshot()}")
 
 
@@ -141,7 +144,7 @@ def import_encoder(
     out
         A new folder.
     max_words
-        Words of a caption to read: AttnGAN has 18 for CUB and 12 for COCO.
+        Words of a caption to read: AttnGAN has 18 for CUB and 15 for COCO.
     """
     from t2igan.cluster.run.encoder_import import import_encoder
 

@@ -43,7 +43,7 @@ def test_a_run_directory(trained):
     assert all(math.isfinite(trained.metrics.last()[term]) for term in terms)
     assert trained.snapshots.steps() == trained.checkpoints["gan"].steps() == list(trained.sample_grids()) == [3, 6]
     assert Image.open(trained.sample_grid(6)).width > 128
-    assert sorted(file.suffix for file in trained.snapshots[6].iterdir()) == [".json", ".safetensors"]
+    assert {file.suffix for file in trained.snapshots[6].iterdir()} == {".json", ".safetensors"}
 
 
 @pytest.mark.parametrize("lost", [["gan"], ["gan", "encoder"]])
@@ -93,8 +93,8 @@ def test_with_every_checkpoint_damaged_it_does_not_start_over(copied, train):
 @pytest.mark.parametrize("kind", ["checkpoint", "snapshot"])
 def test_a_newer_format_is_refused(copied, train, kind):
     index = copied.root / f"{kind}s" / "step-00000006" / f"{kind}.json"
-    index.write_text(json.dumps(json.loads(index.read_text()) | {"format_version": 2}))
-    with pytest.raises(ModelError, match=f"{kind} format 2, newer"):
+    index.write_text(json.dumps(json.loads(index.read_text()) | {"format_version": 99}))
+    with pytest.raises(ModelError, match=f"{kind} format 99, newer"):
         train() if kind == "checkpoint" else Snapshot.load(index.parent)
 
 
@@ -114,7 +114,7 @@ def test_checkpoints_follow_the_clock_and_a_stop_saves_first(copied, train):
         "checkpoint.keep=99",
         must_leave=two_more,
     )
-    assert 6 < copied.checkpoints["gan"].latest() == logged_steps(copied)[-1] < 100000
+    assert 6 < copied.checkpoints["gan"].latest() == logged_steps(copied)[-1] == copied.snapshots.latest() < 100000
 
 
 @pytest.mark.parametrize(
@@ -142,7 +142,7 @@ def test_other_data_is_refused_and_moved_data_is_not(ranks, copied, shape_source
 
 def test_a_stopped_run_can_be_ended_where_it_is(copied, train):
     copied.snapshots.remove(6)
-    assert not copied.is_trained(6) and train().is_trained(6)
+    assert not copied.is_trained() and train().is_trained()
 
 
 def test_status_shows_a_slow_rate_and_no_step_past_the_end(copied):

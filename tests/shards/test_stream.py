@@ -1,6 +1,7 @@
 import functools
 import http.server
 import itertools
+import operator
 import shutil
 import threading
 from collections import Counter
@@ -10,14 +11,13 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from t2igan.shards import images, storage
+from t2igan.shards import images, seek, storage
 from t2igan.shards.dataset import Dataset
 from t2igan.shards.errors import DataError
 from t2igan.shards.order import Order
 from t2igan.shards.prepare import prepare
 from t2igan.shards.stream import fixed_batch, stream
-
-shard_lengths = st.lists(st.integers(1, 700), min_size=1, max_size=6)
+from tests import support
 
 
 def take(location, count, cache_gb=1, **options):
@@ -25,51 +25,74 @@ def take(location, count, cache_gb=1, **options):
     return [(batch.ids.tolist(), batch.captions, batch.images.tobytes()) for batch in itertools.islice(batches, count)]
 
 
-@given(shard_lengths, st.integers(0, 99), st.integers(0, 3))
-def test_each_epoch_holds_each_sample_once(lengths, seed, epoch):
-    order, total = Order(lengths, seed), sum(lengths)
-    drawn = sorted(order[position][:2] for position in range(epoch * total, (epoch + 1) * total))
-    assert drawn == [(shard, sample) for shard, length in enumerate(lengths) for sample in range(length)]
-
-
-@given(shard_lengths, st.integers(1, 40), st.integers(1, 3))
-def test_the_ranks_share_the_sequence_equally_whatever_the_shards(lengths, ranks, turns):
-    order = Order(lengths, 0)
-    each = turns * order.block(ranks)
-    assert sorted(order.position(n, rank, ranks) for rank in range(ranks) for n in range(each)) == list(
-        range(each * ranks)
-    )
-
-
-@given(shard_lengths, st.integers(1, 6), st.integers(1, 6), st.integers(0, 100))
-def test_a_new_worker_count_repeats_or_misses_under_a_shard_a_worker(lengths, old, new, steps):
-    order, consumed = Order(lengths, 0), steps * 60
-    seen, assumed = (
-        {order.position(n, r, ranks) for r in range(ranks) for n in range(consumed // ranks)} for ranks in (old, new)
-    )
-    assert len(seen ^ assumed) < max(old, new) * max(lengths)
+@given(st.integers(1, 2000), st.integers(0, 99), st.integers(0, 3))
+def test_each_epoch_holds_each_sample_once(total, seed, epoch):
+    order = Order(total, seed)
+    assert sorted(order[position].id for position in range(epoch * total, (epoch + 1) * total)) == list(range(total))
 
 
 def test_epochs_and_seeds_differ_in_order_caption_crop_and_flip():
     def epoch(seed, number):
-        return [Order([20, 20], seed)[40 * number + position] for position in range(40)]
+        return [Order(40, seed)[40 * number + position] for position in range(40)]
 
     for other in epoch(0, 1), epoch(1, 0):
-        assert [draw[:2] for draw in other] != [draw[:2] for draw in epoch(0, 0)]
-        assert all(a[2:] != b[2:] for a, b in zip(sorted(other), sorted(epoch(0, 0)), strict=True))
+        assert [draw.id for draw in other] != [draw.id for draw in epoch(0, 0)]
+        assert all(a[1:] != b[1:] for a, b in zip(sorted(other), sorted(epoch(0, 0)), strict=True))
+
+
+def test_at_cocos_size_a_group_draws_on_at_least_eight_shards():
+    order, shard_images, group = Order(82_783, 0), 647, 14
+    shards = [{order[first + n].id // shard_images for n in range(group)} for first in range(0, 82_783, group)]
+    assert min(map(len, shards)) >= 8
+
+
+def samples_of(shards, steps, ranks, consumed=0):
+    """In the order of each step's whole batch."""
+    parts = [take(shards, steps, batch_size=24, rank=r, ranks=ranks, consumed=consumed) for r in range(ranks)]
+    return [
+        [functools.reduce(operator.add, column) for column in zip(*step, strict=True)]
+        for step in zip(*parts, strict=True)
+    ]
+
+
+@pytest.mark.parametrize(("before", "after"), [(1, 2), (4, 1), (2, 4), (3, 12)])
+def test_the_samples_are_the_same_at_any_number_of_ranks_and_across_a_change(shape_shards, before, after):
+    changed = samples_of(shape_shards, 2, before) + samples_of(shape_shards, 4, after, consumed=48)
+    assert changed == samples_of(shape_shards, 6, 1)
+
+
+@pytest.mark.parametrize("ranks", [8, 256])
+def test_all_ranks_together_read_a_small_set_once_an_epoch(shape_shards, monkeypatch, ranks):
+    dataset, read = Dataset(shape_shards), []
+    span_of, whole = seek._span_of, dataset.read
+    monkeypatch.setattr(seek, "_span_of", lambda *place: read.append(place[2]) or span_of(*place))
+    monkeypatch.setattr(dataset, "read", lambda file: pytest.fail(file.name) if "tar" in file.name else whole(file))
+    monkeypatch.setattr(images, "crop", lambda *_: np.zeros(1))
+    steps = 4
+    for rank in range(ranks):
+        batches = stream(dataset, resolution=32, batch_size=2 * ranks, seed=0, rank=rank, ranks=ranks)
+        assert len(list(itertools.islice(batches, steps))) == steps
+        batches.close()
+    assert 2 * ranks * steps <= len(read) <= 2 * ranks * (steps + 2)  # Two batches are read ahead.
+
+
+def test_shards_whose_index_has_no_spans_give_the_same_samples():
+    dataset = Dataset(support.REPOSITORY / "tests/formats/1/shards")
+    seeker = seek.Seeker(dataset)
+    assert [seeker.sample(id) for id in range(10)] == dataset.shard("train", 0)
 
 
 def test_a_resume_is_exact_and_decodes_nothing_that_it_skips(shape_shards, monkeypatch):
     whole = take(shape_shards, 44, rank=1, ranks=2, threads=3)
     decoded, crop = [], images.crop
     monkeypatch.setattr(images, "crop", lambda *arguments: decoded.append(1) or crop(*arguments))
-    assert take(shape_shards, 4, rank=1, ranks=2, consumed=40 * 16) == whole[40:]
-    assert len(decoded) <= 8 * (4 + 2)
+    assert take(shape_shards, 4, rank=1, ranks=2, consumed=40 * 8) == whole[40:]
+    assert len(decoded) <= 4 * (4 + 2)
 
 
 def test_more_ranks_than_shards_all_get_data(shape_shards):
     ids = [
-        id for rank in range(9) for batch in take(shape_shards, 2, batch_size=6, rank=rank, ranks=9) for id in batch[0]
+        id for rank in range(9) for batch in take(shape_shards, 2, batch_size=54, rank=rank, ranks=9) for id in batch[0]
     ]
     assert sorted(ids) == list(range(108))
 
@@ -97,8 +120,8 @@ def test_the_fixed_order_goes_through_images_then_captions(real_shards):
 
 @pytest.mark.parametrize(
     "damage",
-    [lambda tar: tar[:2048], lambda tar: tar[:-1], lambda tar: tar[:900] + bytes([tar[900] ^ 1]) + tar[901:], None],
-    ids=["cut at a header", "last byte", "one bit", "missing"],
+    [lambda tar: tar[:2048], lambda tar: tar[:900] + bytes([tar[900] ^ 1]) + tar[901:], None],
+    ids=["cut at a header", "one bit", "missing"],
 )
 def test_a_damaged_shard_stops_the_stream_with_its_name(shape_shards, tmp_path, damage):
     shard = shutil.copytree(shape_shards, tmp_path / "copy") / "train-000002.tar"

@@ -5,20 +5,25 @@ from typing import Annotated
 import pydantic
 from pydantic import PositiveFloat, PositiveInt
 
+from t2igan.cluster.run.config.length import Length
 from t2igan.gan.config import GanConfig
 from t2igan.gan.models.damsm.config import DamsmConfig
 from t2igan.gan.text.kinds import TEXT_ENCODERS, TextEncoderKind
 
 
-class EncoderConfig(DamsmConfig):
+class EncoderConfig(Length, DamsmConfig):
     kind: Annotated[str, pydantic.AfterValidator(TEXT_ENCODERS.known)] = "damsm"
     """`damsm`, frozen `clip`, the precomputed `vectors` in the shards (not for MS-GAN), or a plug-in's."""
     path: str = ""
     """A run or an imported encoder whose DAMSM to use. Without one, DAMSM is pretrained first."""
-    steps: PositiveInt = 36_900
-    """Steps of DAMSM pretraining."""
+    steps: pydantic.NonNegativeInt = 0
+    """Length of DAMSM pretraining in steps. As for `train`, the first length reached ends it."""
+    epochs: pydantic.NonNegativeFloat = 200.0
+    """Its length in epochs."""
+    minutes: pydantic.NonNegativeFloat = 0.0
+    """Its length in minutes. Without one, it takes at most a quarter of `train.minutes`."""
     batch_size: int = pydantic.Field(48, ge=2)
-    """Its global batch: cut to the number of images, then rounded up to a multiple of the workers."""
+    """Its global batch, at any number of workers; at most the number of images."""
     rate: PositiveFloat = 2e-3
     """Its first learning rate, which falls by 2% an epoch to a tenth."""
     validate_every: PositiveInt = 1000

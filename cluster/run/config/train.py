@@ -1,24 +1,31 @@
 """The [train] table."""
 
-from typing import Literal, Self
+import math
+from typing import Any, Literal, Self
 
 import pydantic
 from pydantic import NonNegativeInt, PositiveFloat, PositiveInt
 
-from t2igan.gan.config import Settings
+from t2igan.cluster.run.config.length import LENGTH_KEYS, Length
+
+DEFAULT_GROUP_SIZE = 20
 
 
-class TrainConfig(Settings):
-    steps: PositiveInt = 100_000
-    """Steps of GAN training."""
-    batch_size: PositiveInt = 20
-    """Images a step, over all workers."""
+def is_count(value: Any) -> bool:
+    return isinstance(value, int) and value > 0
+
+
+class TrainConfig(Length):
+    batch_size: PositiveInt = DEFAULT_GROUP_SIZE
+    """Images a step, over all workers: a whole number of groups. Unless you set it, one group a worker."""
+    group_size: int = pydantic.Field(DEFAULT_GROUP_SIZE, ge=2)
+    """Images that share BatchNorm statistics and wrong pairs. A worker takes whole groups, one in each pass."""
     workers: PositiveInt = 1
     """Training processes, each with one GPU if there are GPUs."""
     min_workers: PositiveInt = 1
     """After losing nodes, go on with as few as this."""
-    accumulate: PositiveInt = 1
-    """Split each worker's batch into this many passes, to save memory."""
+    accumulate: PositiveInt = pydantic.Field(1, exclude=True)
+    """Another way to give `group_size`: split each worker's batch into at least this many groups."""
     device: Literal["auto", "cpu", "gpu"] = "auto"
     """`auto` takes GPUs where the cluster has any."""
     precision: Literal["auto", "bf16", "fp16", "fp32"] = "auto"
@@ -42,19 +49,56 @@ class TrainConfig(Settings):
     max_restarts: NonNegativeInt = 3
     """Give up after this many restarts in a row that reach no new checkpoint."""
 
+    _notice: str = ""
+
+    @pydantic.model_validator(mode="before")
+    @classmethod
+    def _batch_and_group_follow_each_other(cls, fields: Any) -> Any:
+        if not isinstance(fields, dict):
+            return fields
+        workers, passes = fields.get("workers", 1), fields.get("accumulate", 1)
+        batch, group = fields.get("batch_size"), fields.get("group_size", DEFAULT_GROUP_SIZE)
+        if not all(map(is_count, (workers, passes, group, batch or 1))):
+            return fields  # Each field's own check names the fault.
+        if batch is None:
+            return fields | {"batch_size": group * workers * passes}
+        return {"group_size": max(2, batch // (workers * passes))} | fields
+
     @pydantic.model_validator(mode="after")
     def _batch_divides(self) -> Self:
-        if not self.divides_among(self.workers):
+        if self.batch_size % (unit := self.group_size * self.workers * self.accumulate):
             passes = f" × {self.accumulate} passes" if self.accumulate > 1 else ""
-            parts = self.workers * self.accumulate
+            is_whole = self.batch_size % (self.group_size * self.accumulate) == 0
+            fewer = (
+                f"train.workers={math.gcd(self.groups // self.accumulate, self.workers)}, or in a new run " * is_whole
+            )
             raise ValueError(
-                f"a batch of {self.batch_size} does not divide among {self.workers} workers{passes} with at least "
-                f"2 images each; try train.batch_size={max(2, round(self.batch_size / parts)) * parts}"
+                f"a batch of {self.batch_size} does not divide among {self.workers} workers{passes} in groups of "
+                f"{self.group_size}; try {fewer}train.batch_size={max(1, round(self.batch_size / unit)) * unit}"
             )
         if self.min_workers > self.workers:
             raise ValueError(f"min_workers ({self.min_workers}) is more than workers ({self.workers})")
         return self
 
+    @property
+    def key(self) -> str:
+        """The setting that gives the length."""
+        return " and ".join(f"train.{key}" for key in LENGTH_KEYS if getattr(self, key))
+
+    @property
+    def groups(self) -> int:
+        return self.batch_size // self.group_size
+
     def divides_among(self, workers: int) -> bool:
-        each, rest = divmod(self.batch_size, workers * self.accumulate)
-        return each >= 2 and not rest  # BatchNorm and the wrong pairs need two images.
+        return self.groups % workers == 0
+
+    @property
+    def notice(self) -> str:
+        """What to tell the user at the start, if anything."""
+        return self._notice
+
+    def note_forced_group(self, inherited: int) -> None:
+        self._notice = (
+            f"A batch of {self.batch_size} on {self.workers} worker{'s' * (self.workers > 1)} makes train.group_size "
+            f"{self.group_size}, not {inherited}. That changes what BatchNorm and the wrong pairs see."
+        )

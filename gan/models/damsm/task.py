@@ -21,7 +21,8 @@ from t2igan.gan.text.pair import Encoders
 class DamsmTask(Task):
     compilable, spans_ranks = ("scores",), True
 
-    def __init__(self, config: DamsmConfig, vocabulary: list[str], rate: float) -> None:
+    def __init__(self, config: DamsmConfig, vocabulary: list[str], rate: float, batch_size: int | None = None) -> None:
+        self.batch_size = batch_size  # Over all ranks. What they hold beyond it only makes their parts equal.
         self.text_encoder, self.image_encoder = LstmEncoder(config, vocabulary), ImageEncoder(config)
         self.frozen = [self.image_encoder.backbone]
         both = nn.ModuleDict({"text": self.text_encoder, "projections": self.image_encoder.projections})
@@ -35,9 +36,10 @@ class DamsmTask(Task):
         }
 
     def updates(self, batch: Batch, plan: Any = None) -> Iterator[Update]:
-        """Each rank scores its images against the captions of all ranks, so the worker count changes no negative."""
-        text, groups = Text(*map(_of_all_ranks, self.text_encoder(batch.text))), _of_all_ranks(batch.groups)
-        word_loss, sentence_loss = (matching_loss(_of_all_ranks(s), groups) for s in self.scores(batch.pixels, text))
+        """Each rank scores its images against all captions, so the worker count changes no negative and no dropout."""
+        tokens, groups = (_of_all_ranks(column)[: self.batch_size] for column in (batch.text, batch.groups))
+        scores = self.scores(batch.pixels, self.text_encoder(tokens))
+        word_loss, sentence_loss = (matching_loss(_of_all_ranks(own)[: self.batch_size], groups) for own in scores)
         yield Update("encoders", word_loss + sentence_loss, {"word": word_loss, "sentence": sentence_loss})
 
     def scores(self, pixels: Tensor, text: Text) -> tuple[Tensor, Tensor]:
