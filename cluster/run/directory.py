@@ -13,7 +13,7 @@ import tomli_w
 from upath import UPath
 
 from t2igan.cluster.errors import RunError
-from t2igan.cluster.run import ranking
+from t2igan.cluster.run import hub, ranking
 from t2igan.cluster.run.config import RunConfig
 from t2igan.cluster.run.config.length import Done
 from t2igan.cluster.run.journal import Journal, Line, has
@@ -216,7 +216,9 @@ class Run:
 
 
 def find_snapshot(location: storage.Location) -> UPath:
-    """`location` is a snapshot, or a run whose best snapshot is meant."""
+    """`location` is a snapshot, or a run whose best snapshot is meant. Either may be on the Hub."""
+    if str(location).startswith(hub.PREFIX):
+        return hub.fetch_snapshot(str(location), find_snapshot)
     run = Run(location)
     if (run.root / "snapshot.json").exists() or (run.root / bundle.TENSORS).exists():
         return run.root

@@ -15,10 +15,13 @@ RECORDS = "snapshot.json", "snapshots/*/snapshot.json", "run.json", "config.toml
 
 def fetch_snapshot(address: str, choose: Callable[[Path], UPath]) -> UPath:
     """Into the Hub's cache. Of a whole run, only the records and the snapshot that `choose` picks are fetched."""
+    from huggingface_hub.utils import disable_progress_bars
+
     if not (match := re.fullmatch(r"hf://([\w.-]+/[\w.-]+)(?:@([^/]+))?((?:/[\w-][\w.-]*)*)/?", address)):
         raise RunError(f"{address} is not of the form hf://OWNER/NAME, with @REVISION or /FOLDER if needed.")
     repository, revision, folder = match[1], match[2], Path(match[3].lstrip("/"))
-    root = _download(repository, revision, [folder / name for name in RECORDS])
+    with disable_progress_bars():  # Every repository has .gitattributes. The client warns when no file matches.
+        root = _download(repository, revision, [Path(".gitattributes"), *(folder / name for name in RECORDS)])
     try:
         snapshot = choose(root / folder)
     except RunError:

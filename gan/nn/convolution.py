@@ -60,7 +60,9 @@ def _first(tensor: Tensor) -> Tensor:
 
 
 def _tiles(features: Tensor, weight: Tensor, stride: int) -> bool:
-    if not TILING_PAYS or not features.is_cpu or features.dtype != torch.float32 or torch.is_autocast_enabled("cpu"):
+    if not TILING_PAYS or torch.onnx.is_in_onnx_export():
+        return False
+    if not features.is_cpu or features.dtype != torch.float32 or torch.is_autocast_enabled("cpu"):
         return False
     large = winograd.changes_basis(len(features) * features.shape[2] * features.shape[3] // stride**2)
     return weight.shape[0] * weight.shape[1] >= (MIN_CHANNEL_PAIRS if large else MIN_CHANNEL_PAIRS_ON_SMALL_MAPS)

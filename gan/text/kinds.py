@@ -2,9 +2,11 @@
 
 from typing import TYPE_CHECKING, Any
 
+from t2igan.gan.errors import ModelError
 from t2igan.gan.files import weights
 from t2igan.gan.models.damsm.config import BACKBONES, DamsmConfig
 from t2igan.gan.plugins import Registry
+from t2igan.gan.text import tokenizer_files
 
 if TYPE_CHECKING:
     from t2igan.gan.text.encoder import TextEncoder
@@ -29,6 +31,10 @@ class TextEncoderKind:
         """The encoder that gave this `description()`. Its weights are then loaded from the snapshot."""
         raise NotImplementedError
 
+    def tokenizer_file(self, encoder: Any) -> dict[str, Any]:
+        """For `export`: a tokenizer.json whose padded ids the encoder's `forward` takes."""
+        raise ModelError("This model's text encoder has no tokenizer, so it cannot be exported.")
+
 
 class Damsm(TextEncoderKind):
     is_pair = True
@@ -40,6 +46,9 @@ class Damsm(TextEncoderKind):
         from t2igan.gan.text.lstm import LstmEncoder
 
         return LstmEncoder(DamsmConfig(**description["config"]), description["vocabulary"])
+
+    def tokenizer_file(self, encoder: Any) -> dict[str, Any]:
+        return tokenizer_files.for_words(encoder.vocabulary, encoder.config.max_words)
 
 
 class Clip(TextEncoderKind):
@@ -55,6 +64,9 @@ class Clip(TextEncoderKind):
         from t2igan.gan.text.clip import ClipEncoder
 
         return ClipEncoder()
+
+    def tokenizer_file(self, encoder: Any) -> dict[str, Any]:
+        return tokenizer_files.for_clip(encoder.tokenizer)
 
 
 class Vectors(TextEncoderKind):

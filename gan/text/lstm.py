@@ -50,13 +50,18 @@ class LstmEncoder(TextEncoder):
     def forward(self, inputs: Tensor) -> Text:
         last = ((inputs != 0).sum(dim=1, keepdim=True) - 1).clamp(min=0)  # A caption of unknown words reads as one pad.
         places = torch.arange(inputs.shape[1], device=inputs.device)
-        mirrored = (last - places).clamp(min=0)[..., None]
+        mirrored = (last - places).clamp(min=0)
         # The LSTMs cost little, and CPUs have no reduced-precision kernel to train them with.
         with torch.autocast(inputs.device.type, enabled=False):
             embedded = self.dropout(self.embedding(inputs))
             onward, _ = self.onward(embedded)
-            reverse, _ = self.reverse(embedded.take_along_dim(mirrored, dim=1))
-        reverse = reverse.take_along_dim(mirrored, dim=1)
+            reverse, _ = self.reverse(_at(embedded, mirrored))
+        reverse = _at(reverse, mirrored)
         weights = (places <= last).float()
-        sentence = torch.cat([onward.take_along_dim(last[..., None], dim=1)[:, 0], reverse[:, 0]], dim=-1)
+        sentence = torch.cat([_at(onward, last)[:, 0], reverse[:, 0]], dim=-1)
         return Text(sentence, torch.cat([onward, reverse], dim=-1) * weights[..., None], weights)
+
+
+def _at(rows: Tensor, places: Tensor) -> Tensor:
+    """Each row's features at its own places. `take_along_dim` would fix the batch size of an export."""
+    return rows.gather(1, places[..., None].expand(-1, -1, rows.shape[2]))

@@ -9,8 +9,8 @@ import regex
 MAX_VOCABULARY = 50_000
 PADDING = "<pad>"
 
-_UNSPACED = r"\p{Han}\p{Hiragana}\p{Katakana}\p{Thai}"  # In these scripts each character counts as a word.
-_WORD = regex.compile(rf"[{_UNSPACED}]|[^\W{_UNSPACED}]+")
+UNSPACED = r"\p{Han}\p{Hiragana}\p{Katakana}\p{Thai}"  # In these scripts each character counts as a word.
+_WORD = regex.compile(rf"[{UNSPACED}]|[^\W{UNSPACED}]+")
 
 
 def split_words(caption: str) -> list[str]:

@@ -5,7 +5,7 @@ from collections.abc import Callable
 
 import cyclopts
 
-from t2igan.cli import data, evaluation, generation, training
+from t2igan.cli import data, evaluation, export, generation, training
 
 app = cyclopts.App(
     name="t2igan",
@@ -16,7 +16,7 @@ app = cyclopts.App(
 COMMANDS: list[Callable[..., None]] = [
     *(training.demo, data.prepare, data.inspect),
     *(training.train, training.submit, training.status),
-    *(evaluation.evaluate, generation.generate, generation.serve),
+    *(evaluation.evaluate, generation.generate, generation.serve, export.export),
     *(evaluation.report, evaluation.study, evaluation.tally, training.import_encoder),
 ]
 for order, command in enumerate(COMMANDS):
