@@ -17,7 +17,7 @@ from benchmarks.training import Case
 from t2igan.cluster.run import admission
 from t2igan.cluster.run.directory import Run, write_files
 from t2igan.gan.files import bundle
-from t2igan.gan.scores.extractor_files import extractor_file
+from t2igan.gan.scores.extractors import Extractor
 from t2igan.gan.snapshot import Snapshot
 from t2igan.shards.dataset import Dataset
 from t2igan.shards.stream import fixed_batch
@@ -51,7 +51,7 @@ def generating(case: Case, scratch: Path, rounds: int) -> Iterator[Row]:
 
 def scoring(shards: Path, weights: Path | None, scratch: Path, rounds: int) -> Iterator[Row]:
     """Both as whole commands, with nothing cached."""
-    file, folders, scores = extractor_file("standard", weights and str(weights)), [scratch / "a", scratch / "b"], {}
+    file, folders, scores = Extractor("standard", str(weights or "")).file, [scratch / "a", scratch / "b"], {}
     for folder, flip in zip(folders, (1, -1), strict=True):
         folder.mkdir()
         for number, pixels in enumerate(fixed_batch(Dataset(shards), "train", range(SCORED_IMAGES), 256).images):

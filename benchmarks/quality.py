@@ -22,7 +22,8 @@ from t2igan.cluster.trainer import precision
 from t2igan.gan.files import pictures
 from t2igan.gan.nn.backbones import pretrained
 from t2igan.gan.scores import alignment, distances
-from t2igan.gan.scores.extractors import ClipImageEncoder, TorchvisionInception
+from t2igan.gan.scores.extractors import Extractor
+from t2igan.gan.scores.judges import CLIP_IMAGE
 from t2igan.gan.snapshot import Snapshot, default_device
 from t2igan.gan.text.clip import ClipEncoder
 from t2igan.shards.stream import Batch, fixed_batch
@@ -34,16 +35,18 @@ DEVICE = default_device()
 class Judges:
     def __init__(self, test: Batch) -> None:
         self.test, self.groups = test, alignment.groups_of(test.ids, test.labels)
-        inception, dino = TorchvisionInception().to(DEVICE), pretrained(DINO, img_size=DINO_SIDE).eval().to(DEVICE)
+        inception = Extractor("torchvision").judge.load().to(DEVICE)
+        dino = pretrained(DINO, img_size=DINO_SIDE).eval().to(DEVICE)
         mean, deviation = (255 * torch.tensor(dino.pretrained_cfg[key], device=DEVICE) for key in ("mean", "std"))
 
         def dino_features(pixels: Tensor) -> Tensor:
             images = F.interpolate(pixels.float(), DINO_SIDE, mode="bicubic", antialias=True)
             return dino((images - mean[:, None, None]) / deviation[:, None, None])
 
-        self.spaces = {"fid": lambda pixels: inception(pixels)[0], "dino": dino_features}
+        self.spaces = {"fid": lambda pixels: inception(pixels)["inception"], "dino": dino_features}
         self.real = {name: _features(space, pixels_on(DEVICE, test.images)) for name, space in self.spaces.items()}
-        self.clip, text = ClipImageEncoder().to(DEVICE), ClipEncoder.pretrained().to(DEVICE)
+        clip, text = CLIP_IMAGE.load().eval().to(DEVICE), ClipEncoder.pretrained().to(DEVICE)
+        self.clip = lambda pixels: clip(pixels)["clip_image"]
         self.read = lambda captions: _features(lambda tokens: text(tokens).sentence, text.inputs(captions))
         self.captions = self.read(test.captions)
 

@@ -1,8 +1,8 @@
 """Turns a chunk of images into features. A replica of the pool does nothing else."""
 
+import contextlib
 import functools
-from collections import defaultdict
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from itertools import groupby, islice
 from pathlib import Path
 from typing import Any
@@ -13,92 +13,122 @@ from torch import Tensor, nn
 
 from t2igan.cluster import machine
 from t2igan.cluster.batches import pixels_on
-from t2igan.cluster.evaluation.request import Chunk, Extractor, Features, Pairs
-from t2igan.gan.nn.layers import to_unit_range
-from t2igan.gan.scores.extractors import ClipImageEncoder, build_extractor
-from t2igan.gan.snapshot import Snapshot, default_device
+from t2igan.cluster.evaluation.chunks import Chunk, Drawing, Findings, Pairs, Shards
+from t2igan.gan.nn.layers import to_pixels, to_unit_range
+from t2igan.gan.scores.judges import OWN_ENCODERS, Judge
+from t2igan.gan.scores.protocols import PROTOCOLS
+from t2igan.gan.snapshot import Sampling, Snapshot, default_device
 from t2igan.shards import images, storage
 from t2igan.shards.dataset import Dataset
 from t2igan.shards.errors import DataError
 from t2igan.shards.stream import fixed_batch
 
 MAX_BATCH_PIXELS = 2**24
+ANY_CAPTION = 720_720  # Every count of captions up to 16 divides it.
+
+Part = dict[str, dict[str, Any]]  # A batch's findings, still on the device.
 
 
 class FeatureWorker:
-    def __init__(self, batch_size: int | None = None) -> None:
-        self.device = default_device()
+    def __init__(self, batch_size: int | None = None, device: torch.device | None = None) -> None:
+        self.device = device or default_device()
         self.batch_size = batch_size or (64 if self.device.type == "cuda" else 4)  # A CPU gains nothing from more.
-        self._dataset = functools.lru_cache(2)(lambda data, _versions: Dataset(data))
-        self._snapshot = functools.lru_cache(1)(
-            lambda path, _versions: Snapshot.load(storage.locate(path), self.device)
-        )
-        self._damsm = functools.lru_cache(1)(self._load_damsm)
-        self._inception = functools.lru_cache(2)(self._load_inception)
+        self._dataset = functools.lru_cache(2)(_open)
+        self._snapshot = functools.lru_cache(1)(self.load_snapshot)
+        self._own_encoder = functools.lru_cache(1)(self._load_own_encoder)
+        self._networks: dict[tuple[str, ...], nn.Module] = {}
         if self.device.type == "cpu":
             machine.keep_freed_memory()
-        torch.backends.cudnn.allow_tf32 = False  # Full precision, so that scores agree with a CPU's.
 
-    def __call__(self, chunk: Chunk) -> Features:
-        source, columns = chunk.images, defaultdict(list)
-        parts = self._of_pairs(chunk, source) if isinstance(source, Pairs) else self._of_files(chunk, source)
-        with torch.no_grad():
-            for features in parts:
-                for name, values in features.items():
-                    columns[name].append(values.cpu().numpy() if isinstance(values, Tensor) else values)
-        return {name: np.concatenate(parts) for name, parts in columns.items()}
+    def __call__(self, chunk: Chunk) -> Findings:
+        source = chunk.images
+        with torch.no_grad(), full_precision(self.device):
+            parts = list(self._of_pairs(chunk, source) if isinstance(source, Pairs) else self._of_files(chunk, source))
+        return {
+            group: {name: np.concatenate([_on_host(part[group][name]) for part in parts]) for name in columns}
+            for group, columns in parts[0].items()
+        }
 
-    def _of_pairs(self, chunk: Chunk, pairs: Pairs) -> Iterator[dict[str, Any]]:
-        dataset = self._dataset(pairs.data, chunk.versions)
+    def load_snapshot(self, drawing: Drawing) -> Snapshot:
+        return Snapshot.load(storage.locate(drawing.snapshot), self.device)
+
+    def _of_pairs(self, chunk: Chunk, pairs: Pairs) -> Iterator[Part]:
+        dataset, drawing = self._dataset(pairs.shards), pairs.drawing
         for start in range(0, len(chunk.numbers), self.batch_size):
             numbers = chunk.numbers[start : start + self.batch_size]
-            batch = fixed_batch(dataset, pairs.split, numbers, None if pairs.snapshot else pairs.resolution)
-            features: dict[str, Any] = {"ids": batch.ids, "labels": batch.labels}
-            if pairs.snapshot:
-                snapshot = self._snapshot(pairs.snapshot, chunk.versions)
+            places = numbers
+            if drawing and drawing.protocol:
+                places = _with_random_captions(numbers, dataset.manifest.splits[pairs.split].images, drawing.seed)
+            batch = fixed_batch(dataset, pairs.split, places, None if drawing else pairs.resolution)
+            part: Part = {"pairs": {"ids": batch.ids, "labels": batch.labels}}
+            if drawing:
+                snapshot = self._snapshot(drawing)
                 text = snapshot.encode(batch.captions, batch.vectors)
-                pixels = snapshot.render(text, [(pairs.seed << 32) + n for n in numbers]).pixels[pairs.resolution]
-                if "damsm" in chunk.networks:
-                    image = self._damsm(pairs.snapshot, chunk.versions)(to_unit_range(pixels))
-                    features |= {"damsm_image": image.whole, "damsm_text": text.sentence}
+                made = snapshot.generator(text, _noise(snapshot, drawing, numbers)).images
+                drawn = made[snapshot.config.sizes.index(pairs.resolution)]
+                pixels = (drawn.clamp(-1, 1) + 1) * 127.5 if drawing.protocol else to_pixels(drawn)
+                if OWN_ENCODERS in chunk.judges:
+                    image = self._own_encoder(drawing)(to_unit_range(pixels))
+                    part[OWN_ENCODERS.name] = {"own_image": image.whole, "own_text": text.sentence}
             else:
                 pixels = pixels_on(self.device, batch.images)
-            if "clip_text" in chunk.networks:
-                features["clip_text"] = self._clip_text(self._clip_text.inputs(batch.captions).to(self.device)).sentence
-            yield features | self._of_pixels(chunk, pixels)
+            if chunk.with_pixels:
+                rounded = to_pixels(to_unit_range(pixels)).permute(0, 2, 3, 1)
+                part["shown"] = {"pixels": rounded, "captions": np.array(batch.captions, dtype=object)}
+            yield part | self._judged(chunk, pixels, batch.captions)
 
-    def _of_files(self, chunk: Chunk, paths: tuple[str, ...]) -> Iterator[dict[str, Any]]:
-        """Each image reaches the extractor at its own size, so only neighbours of one size share a batch."""
+    def _of_files(self, chunk: Chunk, paths: tuple[str, ...]) -> Iterator[Part]:
+        """Each image reaches the judges at its own size, so only neighbours of one size share a batch."""
         for shape, same_size in groupby(map(_read_image, paths), key=lambda pixels: pixels.shape):
             size = max(1, min(self.batch_size, MAX_BATCH_PIXELS // (shape[0] * shape[1])))
             while batch := list(islice(same_size, size)):
-                yield self._of_pixels(chunk, pixels_on(self.device, np.stack(batch)))
+                yield self._judged(chunk, pixels_on(self.device, np.stack(batch)), [])
 
-    def _of_pixels(self, chunk: Chunk, pixels: Tensor) -> dict[str, Tensor]:
-        features = {}
-        if "inception" in chunk.networks:
-            features["inception"], features["logits"] = self._inception(chunk.extractor)(pixels)
-        if "clip_image" in chunk.networks:
-            features["clip_image"] = self._clip_image(pixels)
-        return features
+    def _judged(self, chunk: Chunk, pixels: Tensor, captions: list[str]) -> Part:
+        return {judge.name: self._network(judge)(pixels, captions) for judge in chunk.judges if judge != OWN_ENCODERS}
 
-    def _load_inception(self, extractor: Extractor) -> nn.Module:
-        return build_extractor(extractor.name, extractor.file).to(self.device)
+    def _network(self, judge: Judge) -> nn.Module:
+        if (key := (judge.name, *judge.checksums)) not in self._networks:
+            self._networks[key] = judge.load().eval().to(self.device)
+        return self._networks[key]
 
-    def _load_damsm(self, path: str, versions: str) -> nn.Module:
-        encoder = self._snapshot(path, versions).encoders.image_encoder()
-        assert encoder is not None, "only asked of snapshots that have DAMSM"
+    def _load_own_encoder(self, drawing: Drawing) -> nn.Module:
+        encoder = self._snapshot(drawing).encoders.image_encoder()
+        assert encoder is not None, "only asked of snapshots that have one"
         return encoder.to(self.device)
 
-    @functools.cached_property
-    def _clip_image(self) -> nn.Module:
-        return ClipImageEncoder().to(self.device)
 
-    @functools.cached_property
-    def _clip_text(self) -> Any:
-        from t2igan.gan.text.clip import ClipEncoder
+@contextlib.contextmanager
+def full_precision(device: torch.device) -> Iterator[None]:
+    """Without TF32 or autocast, so that a GPU's scores agree with a CPU's. The caller's settings come back after."""
+    backends: list[Any] = [torch.backends.cuda.matmul, torch.backends.cudnn.conv, torch.backends.cudnn.rnn]
+    with contextlib.ExitStack() as stack, torch.autocast(device.type, enabled=False):
+        for backend in backends:
+            stack.callback(setattr, backend, "fp32_precision", backend.fp32_precision)
+            backend.fp32_precision = "ieee"
+        yield
 
-        return ClipEncoder.pretrained().to(self.device)
+
+def _open(shards: Shards) -> Dataset:
+    dataset = Dataset(shards.location, shards.cache_gb)
+    if dataset.manifest.fingerprint != shards.fingerprint:
+        raise DataError(f"{dataset.root} no longer holds the data that this score is for.")
+    return dataset
+
+
+def _noise(snapshot: Snapshot, drawing: Drawing, numbers: Sequence[int]) -> Tensor:
+    protocol = PROTOCOLS.get(drawing.protocol or "")
+    sampling, scale = (Sampling(protocol.truncation), protocol.noise_scale) if protocol else (Sampling(), 1.0)
+    noise = torch.stack([snapshot.noise((drawing.seed << 32) + number, sampling) for number in numbers])
+    return (scale * noise).to(snapshot.device)
+
+
+def _with_random_captions(numbers: Sequence[int], images: int, seed: int) -> list[int]:
+    return [n % images + images * int(np.random.default_rng([seed, n, 1]).integers(ANY_CAPTION)) for n in numbers]
+
+
+def _on_host(values: Tensor | np.ndarray) -> np.ndarray:
+    return values.cpu().numpy() if isinstance(values, Tensor) else values
 
 
 def _read_image(path: str) -> np.ndarray:

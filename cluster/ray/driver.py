@@ -11,9 +11,10 @@ from concurrent.futures import wait
 from upath import UPath
 
 from t2igan.cluster.errors import RunError, Stopped
-from t2igan.cluster.evaluation.evaluator import Evaluator, Extract, check_measures
-from t2igan.cluster.evaluation.request import Extractor, fetch_weights
-from t2igan.cluster.evaluation.scorekeeper import Scorekeeper
+from t2igan.cluster.evaluation.chunks import Extract
+from t2igan.cluster.evaluation.collector import Collector
+from t2igan.cluster.evaluation.request import check_scoring
+from t2igan.cluster.evaluation.scorekeeper import Backlog, Scorekeeper
 from t2igan.cluster.monitor import telemetry
 from t2igan.cluster.monitor.display import Display
 from t2igan.cluster.monitor.status import read_status
@@ -63,12 +64,11 @@ def train(run: Run, config: RunConfig, dataset: Dataset, origin: Origin, address
 
         require_gpu()
     if config.eval.every:
-        check_measures(config.eval.measures, dataset)
-        fetch_weights(config.eval)
+        check_scoring(config, dataset)
     with admission.admitted(run, config, dataset, origin, display.say) as state:
-        status = read_status(run)
-        if run.is_trained() and not (config.eval.every and (status.unscored or status.failed_scores)):
-            display.say(f"{run.root} has already taken its {status.step} steps. Raise {config.train.key} to go on.")
+        if run.is_trained() and not (config.eval.every and Backlog(run, dataset)):
+            steps = read_status(run).step
+            display.say(f"{run.root} has already taken its {steps} steps. Raise {config.train.key} to go on.")
             return
         with (
             display.logging_to(run.log),
@@ -117,11 +117,9 @@ def _train_and_score(run: Run, dataset: Dataset, state: lease.State, stop: threa
         if training_over.is_set():
             state.detail = f"scoring: {text}"
 
-    with scoring_pool(name, config.eval, gpus_taken=config.train.workers * on_gpu) as extract:
-        evaluator = Evaluator(Extractor(config.eval.extractor, config.eval.weights), extract, report)
-        scoring = in_background(
-            lambda: Scorekeeper(run, dataset, evaluator, display.say).follow(training_over, abandoned)
-        )
+    with scoring_pool(name, config.eval, config.train.workers * on_gpu, training_over) as extract:
+        scorekeeper = Scorekeeper(run, dataset, Collector(extract, report), display.say)
+        scoring = in_background(lambda: scorekeeper.follow(training_over, abandoned))
         try:
             supervisor.train()
             state.detail = "scoring"

@@ -3,6 +3,7 @@
 import contextlib
 import logging
 import os
+import threading
 from collections import deque
 from collections.abc import Iterator
 from typing import Any
@@ -12,16 +13,16 @@ from ray import serve
 
 from t2igan.cluster import machine
 from t2igan.cluster.errors import USER_ERRORS, RunError
-from t2igan.cluster.evaluation.evaluator import Extract
-from t2igan.cluster.evaluation.request import Chunk, Features
+from t2igan.cluster.evaluation.chunks import Chunk, Extract, Findings
 from t2igan.cluster.ray import nodes
 from t2igan.cluster.run.config.evaluation import EvalConfig
+from t2igan.gan import plugins
 
 IDLE_SECONDS = 120
 CHUNK_SECONDS = 1800  # Includes waiting for a replica to be scheduled and to start.
 CHUNK_ATTEMPTS = 3
 
-Answer = tuple[str, Features]  # Which replica, and what it found.
+Answer = tuple[str, Findings]  # Which replica, and what it found.
 
 
 class Scorer:
@@ -52,7 +53,9 @@ def _keep_replica_port_on_node_address() -> None:
 
 
 @contextlib.contextmanager
-def scoring_pool(name: str, config: EvalConfig, gpus_taken: int = 0) -> Iterator[Extract]:
+def scoring_pool(
+    name: str, config: EvalConfig, gpus_taken: int = 0, training_over: threading.Event | None = None
+) -> Iterator[Extract]:
     """`name` must be this user's own: Serve applications of one name replace each other."""
     offered = nodes.most_resources()
     for resource, wanted in ("GPU", config.gpus not in ("auto", 0)), (config.resource, bool(config.resource)):
@@ -67,7 +70,7 @@ def scoring_pool(name: str, config: EvalConfig, gpus_taken: int = 0) -> Iterator
             "num_cpus": 0,  # A CPU held here could keep a trainer waiting.
             "num_gpus": 0.5 * spare_gpu if config.gpus == "auto" else config.gpus,
             "resources": {config.resource: 0.001} if config.resource else {},
-            "runtime_env": {"env_vars": machine.ONE_ARENA},
+            "runtime_env": {"env_vars": machine.ONE_ARENA | plugins.environment()},
         },
         max_ongoing_requests=1,
         graceful_shutdown_wait_loop_s=0.1,
@@ -104,7 +107,7 @@ def scoring_pool(name: str, config: EvalConfig, gpus_taken: int = 0) -> Iterator
         while sent:
             yield result(*sent.popleft())
 
-    def extract(chunks: list[Chunk]) -> Iterator[Features]:
+    def extract(chunks: list[Chunk]) -> Iterator[Findings]:
         replicas = set()
         for replica, features in answers(chunks):
             replicas.add(replica)

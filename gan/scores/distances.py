@@ -2,12 +2,9 @@
 
 from collections.abc import Iterator
 from dataclasses import dataclass
-from pathlib import Path
 from typing import Self
 
 import numpy as np
-
-from t2igan.gan.errors import ModelError
 
 BLOCK = 1024  # Rows handled at once, which bounds memory.
 
@@ -34,18 +31,6 @@ class Gaussian:
     def from_covariance(cls, mean: np.ndarray, covariance: np.ndarray) -> Self:
         variances, axes = np.linalg.eigh(covariance)
         return cls(mean, (axes * np.sqrt(variances.clip(min=0))).T)
-
-
-def read_statistics(path: Path, width: int = 2048) -> tuple[np.ndarray, np.ndarray]:
-    """The mean and covariance in one of the field's .npz files."""
-    try:
-        with np.load(path) as stored:
-            mean, covariance = stored["mu"].astype(np.float64), stored["sigma"].astype(np.float64)
-    except Exception as error:  # NumPy passes on the errors of zip, zlib and its own format.
-        raise ModelError(f"{path} is not an .npz file with the arrays mu and sigma ({error}).") from None
-    if mean.shape != (width,) or covariance.shape != (width, width) or not np.isfinite(covariance + mean).all():
-        raise ModelError(f"{path} should hold a finite mu of {width} and sigma of {width} × {width}.")
-    return mean, covariance
 
 
 def blocks(count: int) -> Iterator[slice]:
@@ -79,8 +64,11 @@ def inception_score(logits: np.ndarray, splits: int = 10) -> tuple[float, float]
 
 def kernel_distance(
     fake: np.ndarray, real: np.ndarray, subsets: int = 100, subset_size: int = 1000
-) -> tuple[float, float]:
-    """KID (Bińkowski et al., 2018): the unbiased MMD² with a cubic kernel, on torch-fidelity's subsets."""
+) -> tuple[float, float | None]:
+    """KID (Bińkowski et al., 2018): the unbiased MMD² with a cubic kernel, on torch-fidelity's subsets.
+
+    Where a subset is all of either side, the subsets cannot show how much it varies, and there is no deviation.
+    """
     size, random = min(subset_size, len(fake), len(real)), np.random.RandomState(2020)
 
     def kernel(a: np.ndarray, b: np.ndarray) -> np.ndarray:
@@ -93,7 +81,7 @@ def kernel_distance(
         return within - 2 * kernel(x, y).mean()
 
     estimates = [estimate() for _ in range(1 if len(fake) == len(real) == size else subsets)]
-    return float(np.mean(estimates)), float(np.std(estimates))
+    return float(np.mean(estimates)), float(np.std(estimates)) if min(len(fake), len(real)) > size else None
 
 
 def precision_and_recall(fake: np.ndarray, real: np.ndarray, neighbours: int = 3) -> tuple[float, float]:

@@ -1,74 +1,57 @@
-"""The networks that turn uint8 images [batch, 3, height, width] into features to score."""
+"""Which extractors there are, and their weights. An extractor is never replaced by another."""
 
-import io
+from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
-
-import torch
-from torch import Tensor, nn
-from torch.nn import functional as F
+from typing import Literal
 
 from t2igan.gan.errors import ModelError
 from t2igan.gan.files import weights
-from t2igan.gan.files.torch_files import load_state
-from t2igan.gan.nn.backbones import pretrained
-from t2igan.gan.nn.layers import freeze, resize
-from t2igan.gan.scores.extractor_files import ExtractorName
+from t2igan.gan.scores.judges import Judge, built_in, file_checksum
+
+ExtractorName = Literal["standard", "torchvision"]
 
 
-class TorchvisionInception(nn.Module):
-    """torchvision's ImageNet weights, fed as in the evaluation code of DM-GAN, DF-GAN and GALIP."""
+@dataclass(frozen=True)
+class Extractor:
+    name: ExtractorName
+    local_file: str = ""
 
-    def __init__(self) -> None:
-        super().__init__()
-        self.network: Any = freeze(pretrained(weights.INCEPTION))
+    @property
+    def file(self) -> Path:
+        if not self.local_file:
+            return weights.hub_file(weights.INCEPTION) if self.name == "torchvision" else _standard_file()
+        if self.name != "standard":
+            raise ModelError("A local weights file is for the standard extractor. Choose that, or name no file.")
+        if not Path(self.local_file).is_file():
+            raise ModelError(f"The extractor's weights, {self.local_file}, do not exist.")
+        return Path(self.local_file)
 
-    def forward(self, pixels: Tensor) -> tuple[Tensor, Tensor]:
-        mean = torch.tensor([0.485, 0.456, 0.406], device=pixels.device).view(3, 1, 1)
-        deviation = torch.tensor([0.229, 0.224, 0.225], device=pixels.device).view(3, 1, 1)
-        # Odd for images in [0, 1], but the published tables depend on it.
-        images = resize(pixels / 255, 299) * (deviation / 0.5) + (mean - 0.5) / 0.5
-        features = self.network.forward_features(images).mean(dim=(2, 3))
-        return features, self.network.fc(features)
+    @property
+    def checksum(self) -> str:
+        return file_checksum(self.file)
+
+    @property
+    def judge(self) -> Judge:
+        return built_in("inception", f"{self.name.title()}Inception", self._files)
+
+    def _files(self) -> list[Path]:
+        return [self.file]
 
 
-class StandardInception(nn.Module):
-    """TensorFlow's 2015 Inception, as torch-fidelity runs it."""
+def _standard_file() -> Path:
+    """In torch-fidelity's own cache, so that neither downloads it twice."""
+    from torch import hub
+    from torch_fidelity.feature_extractor_inceptionv3 import URL_INCEPTION_V3
 
-    def __init__(self, file: Path) -> None:
-        from torch_fidelity.feature_extractor_inceptionv3 import FeatureExtractorInceptionV3
-
-        super().__init__()
-        # torch-fidelity would unpickle the file without limits, so it gets a copy that holds only the tensors.
-        torch.save(load_state(file), tensors := io.BytesIO())
-        tensors.seek(0)
+    path = Path(hub.get_dir(), "checkpoints", URL_INCEPTION_V3.rpartition("/")[2])
+    if not path.exists():
+        path.parent.mkdir(parents=True, exist_ok=True)
         try:
-            network = FeatureExtractorInceptionV3("standard", ["2048", "logits_unbiased"], tensors)
-        except RuntimeError:
-            raise ModelError(f"{file} does not hold the weights of torch-fidelity's Inception.") from None
-        self.network = freeze(network)
-
-    def forward(self, pixels: Tensor) -> tuple[Tensor, Tensor]:
-        return self.network(pixels)
-
-
-def build_extractor(name: ExtractorName, file: Path) -> nn.Module:
-    """Either gives the 2048 pooled features, and the class logits."""
-    return TorchvisionInception() if name == "torchvision" else StandardInception(file)
-
-
-class ClipImageEncoder(nn.Module):
-    """The image tower that goes with `gan.text.clip`."""
-
-    def __init__(self) -> None:
-        import open_clip
-
-        super().__init__()
-        self.tower = open_clip.create_model("ViT-B-32-quickgelu", str(weights.hub_file(weights.CLIP))).visual
-        self.register_buffer("mean", 255 * torch.tensor(open_clip.OPENAI_DATASET_MEAN).view(3, 1, 1))
-        self.register_buffer("deviation", 255 * torch.tensor(open_clip.OPENAI_DATASET_STD).view(3, 1, 1))
-        self.eval().requires_grad_(False)
-
-    def forward(self, pixels: Tensor) -> Tensor:
-        images = F.interpolate(pixels.float(), (224, 224), mode="bicubic", antialias=True).clamp(0, 255)
-        return self.tower((images - self.get_buffer("mean")) / self.get_buffer("deviation"))
+            hub.download_url_to_file(URL_INCEPTION_V3, str(path), hash_prefix=path.stem.rpartition("-")[2])
+        except (OSError, RuntimeError) as error:
+            raise ModelError(
+                f"Cannot download the standard extractor's weights from {URL_INCEPTION_V3} ({error}).\n"
+                "Name a copy of that file with eval.weights (--weights for evaluate), choose the torchvision extractor "
+                "with eval.extractor (--extractor), whose scores differ, or train with eval.every=0."
+            ) from None
+    return path

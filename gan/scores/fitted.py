@@ -1,10 +1,13 @@
 """The two measures that first fit a small model to features of real images."""
 
+import warnings
+
 import numpy as np
 import torch
-from torch import Tensor
+from sklearn.linear_model import LogisticRegression
 from torch.nn import functional as F
 
+from t2igan.gan.errors import ModelError
 from t2igan.gan.scores.alignment import cosines, unit
 
 SPACE, MARGIN = 512, 0.2
@@ -12,20 +15,13 @@ SPACE, MARGIN = 512, 0.2
 
 def class_logits(real: np.ndarray, labels: np.ndarray, fake: np.ndarray) -> np.ndarray:
     """Fits a softmax classifier to the real features' classes, and applies it to the fake ones."""
-    classes, targets = np.unique(labels, return_inverse=True)
+    if len(np.unique(labels)) < 2:
+        raise ModelError("class_is needs test images of at least two classes.")
     mean, scale = real.mean(axis=0), real.std()
-    inputs = torch.from_numpy((real - mean) / scale).double()
-    weight = torch.zeros(real.shape[1], len(classes), dtype=torch.float64, requires_grad=True)
-    optimizer = torch.optim.LBFGS([weight], max_iter=100, line_search_fn="strong_wolfe")
-
-    def loss() -> Tensor:
-        optimizer.zero_grad()
-        value = F.cross_entropy(inputs @ weight, torch.from_numpy(targets)) + weight.square().sum() / (2 * len(real))
-        value.backward()
-        return value
-
-    optimizer.step(loss)
-    return (fake - mean) / scale @ weight.detach().float().numpy()
+    with warnings.catch_warnings(action="ignore"):  # Of classes with few images, and of the limit on iterations.
+        classifier = LogisticRegression(fit_intercept=False).fit((real - mean) / scale, labels)
+    logits = classifier.decision_function((fake - mean) / scale)
+    return logits if logits.ndim == 2 else np.stack([np.zeros_like(logits), logits], axis=1)  # Two classes share one.
 
 
 class VisualSemanticSpace:

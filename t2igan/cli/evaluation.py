@@ -1,6 +1,5 @@
 """evaluate, report, study and tally."""
 
-import contextlib
 import json as jsonlib
 from pathlib import Path
 from typing import Annotated, Literal
@@ -8,7 +7,6 @@ from typing import Annotated, Literal
 from cyclopts import Parameter
 from cyclopts.validators import Number
 
-MeasureName = Literal["kid", "precision_recall", "r_precision", "clip_score", "vs", "class_is", "all"]
 Positive = Parameter(validator=Number(gte=1))
 
 
@@ -21,14 +19,19 @@ def evaluate(
     reference: Path | None = None,
     extractor: Literal["standard", "torchvision"] | None = None,
     weights: Path | None = None,
-    measure: list[MeasureName] | None = None,
+    measure: list[str] | None = None,
     samples: Annotated[int | None, Parameter(validator=Number(gte=2, lte=500_000))] = None,
-    split: Literal["test", "train"] = "test",
+    split: Literal["test", "val", "train"] = "test",
     resolution: int | None = None,
     seed: Annotated[int, Parameter(validator=Number(gte=0))] = 0,
+    protocol: str | None = None,
+    save_images: Path | None = None,
+    save_nearest: Path | None = None,
+    save_statistics: Path | None = None,
     batch_size: Annotated[int | None, Positive] = None,
     address: str | None = None,
     replicas: Annotated[int, Positive] = 1,
+    plugin: list[Path] | None = None,
     json: bool = False,
 ) -> None:
     """Score a snapshot against shards, or a folder of images against another.
@@ -48,7 +51,7 @@ def evaluate(
     weights
         A local copy of the standard extractor's weights.
     measure
-        A measure beyond FID and IS. May be repeated.
+        A measure beyond FID and IS, such as kid, dinov2 or siglip, or all. May be repeated.
     samples
         Images to generate. By default the run's eval.samples, else 30000.
     split
@@ -57,58 +60,49 @@ def evaluate(
         Score a coarser stage's images.
     seed
         Decides the noise.
+    protocol
+        df-gan or galip: make the images as that paper's code does. Give its .npz file as --reference.
+    save_images
+        A new folder for the generated and real images that were scored, for another tool to check.
+    save_nearest
+        A PNG file for the samples most like copies, beside their nearest training images.
+    save_statistics
+        An .npz file for the real images' statistics, to use as a --reference.
     batch_size
         Images through the networks at once. It does not change the score.
     address
         A Ray cluster's HOST:PORT, to score on a pool there. Without one, this process does the work.
     replicas
         The most replicas of that pool.
+    plugin
+        A Python file that adds the model, or a measure. May be repeated.
     json
         Print one JSON object.
     """
     from t2igan import scoring
-    from t2igan.cluster.errors import RunError
-    from t2igan.cluster.evaluation import evaluator as evaluation
-    from t2igan.cluster.evaluation.request import Extractor, fetch_weights
-    from t2igan.cluster.monitor.display import Display
-    from t2igan.cluster.ray import connection, driver
-    from t2igan.cluster.run.directory import find_snapshot
-    from t2igan.shards import storage
-    from t2igan.shards.dataset import Dataset
 
-    if bool(model) == bool(images) or (images and not reference):
-        raise RunError("Give a run or a snapshot, or else both --images and --reference.")
-    snapshot = find_snapshot(model) if model else None
-    config, trained_on = scoring.defaults_for(snapshot, extractor, weights, samples)
-    dataset = Dataset(scoring.required_data(data or trained_on)) if snapshot else None
-    asked = config.measures if measure is None and not reference else measure or []
-    measures = scoring.all_measures(dataset, reference) if "all" in asked else asked
-    config = config.model_copy(update={"measures": measures, "replicas": replicas})
-
-    display = Display()
-    with contextlib.ExitStack() as stack:
-        extract = evaluation.in_this_process(batch_size)
-        if address := connection.chosen_address(address):
-            stack.enter_context(display.logging_to(storage.cache_folder("logs") / "evaluate.log"))
-            extract = stack.enter_context(driver.pool_on_cluster(address, config))
-        fetch_weights(config)
-        evaluator = evaluation.Evaluator(
-            Extractor(config.extractor, config.weights), extract, stack.enter_context(display.progress())
-        )
-        if snapshot and dataset:
-            score = evaluator.score_snapshot(
-                snapshot,
-                dataset,
-                config.samples,
-                config.measures,
-                split=split,
-                resolution=resolution,
-                seed=seed,
-                statistics=reference,
-            )
-        elif images and reference:
-            score = evaluator.score_folder(images, reference, config.measures)
-    print(jsonlib.dumps(score) if json else scoring.as_text(score))
+    score = scoring.evaluate(
+        model,
+        data=data,
+        images=images,
+        reference=reference,
+        extractor=extractor,
+        weights=weights,
+        measures=measure,
+        samples=samples,
+        split=split,
+        resolution=resolution,
+        seed=seed,
+        protocol=protocol,
+        save_images=save_images,
+        save_nearest=save_nearest,
+        save_statistics=save_statistics,
+        batch_size=batch_size,
+        address=address,
+        replicas=replicas,
+        plugins=plugin or (),
+    )
+    print(jsonlib.dumps(score) if json else score)
 
 
 def report(

@@ -12,14 +12,14 @@ import numpy as np
 from PIL import Image
 
 from t2igan.cluster.errors import RunError
-from t2igan.cluster.evaluation.scorekeeper import protocol
 from t2igan.cluster.monitor import telemetry
 from t2igan.cluster.monitor.status import Status, read_status
 from t2igan.cluster.run.directory import Run
+from t2igan.cluster.run.ranking import protocol
 from t2igan.gan.files import pictures
+from t2igan.gan.scores.registry import titles
 from t2igan.pages import charts, write_page
 from t2igan.pages.published import published_beside
-from t2igan.scoring import TITLES
 from t2igan.shards.dataset import Dataset
 from t2igan.shards.errors import DataError
 from t2igan.shards.stream import fixed_batch
@@ -69,7 +69,7 @@ def write_report(locations: Sequence[str], out: Path, mosaic_side: int) -> Path:
         "report",
         entries=entries,
         titles={
-            key: title for key, title in TITLES.items() if any(key in (e.status.best_score or {}) for e in entries)
+            key: title for key, title in titles().items() if any(key in (e.status.best_score or {}) for e in entries)
         },
         mixed_protocols=len(protocols) > 1,
         differences=_differing_settings(runs),
@@ -105,8 +105,8 @@ def _charts(runs: list[Run]) -> dict[str, dict[str, str]]:
     curves: dict[str, Any] = {h: defaultdict(lambda: defaultdict(list)) for h in ("Scores", *headings.values())}
     for number, run in enumerate(runs):
         for score in run.good_scores():
-            for key in filter(score.__contains__, TITLES):
-                curves["Scores"][f"{TITLES[key]} ({score['extractor']})"][number].append((score["step"], score[key]))
+            for key in filter(score.__contains__, titles()):
+                curves["Scores"][f"{titles()[key]} ({score['extractor']})"][number].append((score["step"], score[key]))
         for line in run.metrics.read():
             for name, value in {"images a second": line["images_per_second"], **telemetry.terms(line)}.items():
                 curves[headings[line["phase"]]][name][number].append((line["step"], value))

@@ -15,7 +15,6 @@ from t2igan.cluster.errors import RunError
 from t2igan.cluster.run.directory import find_snapshot
 from t2igan.gan.files import pictures
 from t2igan.pages import write_page
-from t2igan.shards.dataset import Dataset
 from t2igan.shards.sources.folder import read_text
 from t2igan.shards.stream import fixed_batch
 
@@ -27,7 +26,7 @@ def write_study(models: Sequence[str], data: str | None, out: Path, captions: in
         raise RunError("A study compares two or more different runs or snapshots.")
     if key_file.exists():
         raise RunError(f"{key_file} exists, and votes already cast need it. Choose another --out.")
-    dataset = Dataset(scoring.required_data(data or scoring.defaults_for(folders[0])[1]))
+    dataset = scoring.Origin.of(folders[0]).dataset(data)
     images = dataset.manifest.splits["test"].images
     batch = fixed_batch(dataset, "test", sorted(random.Random(seed).sample(range(images), min(captions, images))))
 

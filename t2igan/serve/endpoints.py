@@ -11,15 +11,15 @@ from fastapi import APIRouter, HTTPException
 
 import t2igan
 from t2igan import scoring
-from t2igan.cluster.evaluation.evaluator import Evaluator, in_this_process
-from t2igan.cluster.evaluation.request import Extractor
-from t2igan.cluster.run.config.evaluation import Measure
+from t2igan.cluster.evaluation.collector import Collector, in_this_process
+from t2igan.cluster.evaluation.record import record
+from t2igan.cluster.evaluation.request import of_snapshot
+from t2igan.cluster.run.config.evaluation import MeasureName
 from t2igan.cluster.run.directory import Run
 from t2igan.cluster.run.journal import Line
-from t2igan.gan.config import Settings
 from t2igan.gan.errors import CaptionWarning
 from t2igan.gan.files import pictures
-from t2igan.shards.dataset import Dataset
+from t2igan.gan.settings import Settings
 
 MAX_IMAGES, MAX_SAMPLES = 64, 50_000
 
@@ -55,7 +55,7 @@ class ScoreRequest(Settings):
     """Which of the run's snapshots. By default, the one that generates."""
     samples: int | None = pydantic.Field(None, ge=2, le=MAX_SAMPLES)
     """Images to generate. By default, the run's eval.samples."""
-    measures: tuple[Measure, ...] = ()
+    measures: tuple[MeasureName, ...] = ()
     """Beyond FID and IS: kid, precision_recall, r_precision, clip_score, vs, class_is."""
     seed: pydantic.NonNegativeInt = 0
     """Decides the noise."""
@@ -63,8 +63,7 @@ class ScoreRequest(Settings):
 
 def endpoints(location: str, data: str | None) -> APIRouter:
     model, run, router = t2igan.load(location), Run(location), APIRouter()
-    config, trained_on = scoring.defaults_for(model.path)
-    evaluator = Evaluator(Extractor(config.extractor, config.weights), in_this_process())
+    origin, collector = scoring.Origin.of(model.path), Collector(in_this_process())
     generating, evaluating = threading.Lock(), threading.Lock()
     warnings.simplefilter("ignore", CaptionWarning)  # They go to the caller instead.
 
@@ -96,9 +95,9 @@ def endpoints(location: str, data: str | None) -> APIRouter:
         if not evaluating.acquire(blocking=False):
             raise HTTPException(429, "Another score is being made. Try again when it is done.")
         try:
-            dataset = Dataset(scoring.required_data(data or trained_on))
-            samples = request.samples or config.samples
-            return evaluator.score_snapshot(snapshot, dataset, samples, request.measures, seed=request.seed)
+            config = origin.config(samples=request.samples, measures=request.measures)
+            work = of_snapshot(snapshot, origin.dataset(data), config, seed=request.seed, cache_gb=origin.cache_gb)
+            return record(work, collector.evidence(work))
         finally:
             evaluating.release()
 

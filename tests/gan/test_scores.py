@@ -7,7 +7,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 from pytest import approx
 
-from t2igan.gan.scores import alignment, distances
+from t2igan.gan.scores import alignment, copies, distances
 from t2igan.gan.scores.distances import Gaussian, frechet_distance
 from t2igan.gan.scores.fitted import class_logits
 
@@ -56,9 +56,24 @@ def test_r_precision_is_the_mean_over_all_draws_of_distractors(monkeypatch):
     assert alignment.r_precision(images, captions, groups) == approx(np.mean(wins))
 
 
-@pytest.mark.parametrize(("classes_made", "expected"), [(4, 4), (1, 1)])
-def test_the_fitted_classifier_counts_the_classes_that_are_made(classes_made, expected):
-    centres, labels = 5 * normal(0, 4, 16), np.arange(200) % 4
-    fake = centres[np.arange(200) % classes_made] + normal(2, 200, 16)
+@pytest.mark.parametrize(("classes_made", "expected"), [(4, 4), (2, 2), (1, 1)])
+@pytest.mark.parametrize("classes", [2, 4])
+def test_the_fitted_classifier_counts_the_classes_that_are_made(classes, classes_made, expected):
+    centres, labels = 5 * normal(0, 4, 16), np.arange(200) % classes
+    fake = centres[np.arange(200) % classes_made % classes] + normal(2, 200, 16)
     logits = class_logits(centres[labels] + normal(1, 200, 16), 10 * labels, fake)
-    assert distances.inception_score(logits, splits=1)[0] == approx(expected, rel=0.1)
+    assert distances.inception_score(logits, splits=1)[0] == approx(min(expected, classes), rel=0.1)
+
+
+@given(st.integers(2, 12), st.integers(2, 12))
+def test_kid_has_a_deviation_only_where_subsets_of_both_sides_differ(fake, real):
+    _, deviation = distances.kernel_distance(normal(0, fake, 4), normal(1, real, 4), subset_size=6)
+    assert deviation > 0 if min(fake, real) > 6 else deviation is None
+
+
+@given(st.integers(0, 99), st.integers(1, 3))
+def test_copies_are_found_even_if_the_training_set_repeats_them(seed, repeats):
+    train = normal(seed, 60, 64)
+    images = np.concatenate([train[:5] + 0.2 * normal(seed + 1, 5, 64), normal(seed + 2, 15, 64)])
+    assert copies.share_of_copies(images, np.tile(train, (repeats, 1))) == 0.25
+    assert copies.nearest(images, train).ids[:5, 0].tolist() == list(range(5))

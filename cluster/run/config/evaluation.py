@@ -1,15 +1,21 @@
 """The [eval] table."""
 
-from typing import Literal
+from typing import Annotated, Literal
 
 import pydantic
 from pydantic import NonNegativeFloat, NonNegativeInt, PositiveInt
 
-from t2igan.gan.config import Settings
-from t2igan.gan.scores.extractor_files import ExtractorName
+from t2igan.gan.scores.extractors import ExtractorName
+from t2igan.gan.scores.registry import ALL, MEASURES
+from t2igan.gan.settings import Settings
 
-Measure = Literal["kid", "precision_recall", "r_precision", "clip_score", "vs", "class_is"]
 MAX_SAMPLES = 500_000
+
+MeasureName = Annotated[
+    str,
+    pydantic.AfterValidator(lambda name, info: name if name == ALL else MEASURES.known(name, info)),
+    pydantic.WithJsonSchema({"type": "string", "enum": [*MEASURES.built_in, ALL]}),
+]
 
 
 class EvalConfig(Settings):
@@ -21,8 +27,8 @@ class EvalConfig(Settings):
     """The Inception network of FID, IS and the other image measures."""
     weights: str = ""
     """A local copy of the standard extractor's weights."""
-    measures: tuple[Measure, ...] = ()
-    """Measures beyond FID and IS."""
+    measures: tuple[MeasureName, ...] = ()
+    """Measures beyond FID and IS, built in or from a plug-in."""
     replicas: PositiveInt = 1
     """Most scoring replicas. The pool shrinks to none when idle."""
     gpus: NonNegativeFloat | Literal["auto"] = "auto"
