@@ -22,6 +22,7 @@ def main(
     *,
     only: tuple[Part, ...] = get_args(Part),
     models: tuple[str, ...] = MODELS,
+    set: tuple[str, ...] = (),
     rounds: int = 3,
     inception_weights: Path | None = None,
     img2dataset: Path | None = None,
@@ -32,7 +33,10 @@ def main(
     Parameters
     ----------
     photos
-        Any data set of photographs that `prepare` reads. A few dozen are enough.
+        Any data set of photographs that `prepare` reads. A few dozen are enough. For all parts but data, shards of
+        256 px will do too.
+    set
+        Change one setting of each model that is trained, as in --set train.compile=false.
     inception_weights
         A copy of the standard extractor's weights.
     img2dataset
@@ -41,14 +45,14 @@ def main(
 
     def measure(part: Part, shards: Path, scratch: Path) -> Iterator[Row]:
         if part in ("training", "large"):
-            cases = [Case(model, shards, 3 if part == "large" else 1) for model in models]
+            cases = [Case(model, shards, 3 if part == "large" else 1, set) for model in models]
             for together in [cases] if ON_GPU else [[case] for case in cases]:  # So that they compile side by side.
                 yield from training.against_plain(together, rounds)
         elif part == "allocator":
             baseline = {"plain with our allocator": functools.partial(training.plain_loop, our_allocator=True)}
-            yield from training.against_plain([Case(models[0], shards)], rounds, baseline)
+            yield from training.against_plain([Case(models[0], shards, 1, set)], rounds, baseline)
         elif part == "overhead":
-            yield from machinery.overhead(Case("msgan-cub" if "msgan-cub" in models else models[0], shards), rounds)
+            yield from machinery.overhead(Case(models[0], shards, 1, set), rounds)
         elif part == "workers":
             yield from machinery.second_worker(Case("msgan-small", shards), rounds)
         elif part == "generate":
@@ -64,7 +68,11 @@ def main(
     rows = []
     print(f"{'':<84}{'t2igan':>10}{'baseline':>10}{'ratio':>10}")
     with tempfile.TemporaryDirectory() as folder:
-        shards = data.photo_shards(photos.resolve(), 640, Path(folder))
+        shards = Path(folder, "shards")
+        if (photos / "manifest.json").exists():
+            shards.symlink_to(photos.resolve())
+        else:
+            data.photo_shards(photos.resolve(), 640, Path(folder))
         for part in (part for part in only if ONLY_ON.get(part, ON_GPU) == ON_GPU):
             for row in measure(part, shards, Path(tempfile.mkdtemp(dir=folder))):
                 rows.append(row)

@@ -12,8 +12,8 @@ from PIL import Image
 
 import t2igan
 from benchmarks.measure import ON_GPU, T2IGAN, Clock, Row, compared, interleaved, take_turns, timed
-from benchmarks.plain import plain_models
 from benchmarks.training import Case
+from t2igan.cluster.check.plain import plain_models
 from t2igan.cluster.run import admission
 from t2igan.cluster.run.directory import Run, write_files
 from t2igan.gan.files import bundle

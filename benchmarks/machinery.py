@@ -15,8 +15,7 @@ import psutil
 import torch
 
 from benchmarks.measure import ON_GPU, T2IGAN, Clock, Row, compared, interleaved, take_turns, timed
-from benchmarks.plain import bare_step
-from benchmarks.training import DEVICE, PATIENT, Case
+from benchmarks.training import DEVICE, PATIENT, Case, bare_step
 from t2igan.cluster.run.directory import Run
 from t2igan.cluster.trainer import compiler, precision
 from t2igan.cluster.trainer.ranks import Ranks
@@ -31,7 +30,7 @@ def bare_loop(case: Case, clock: Clock) -> None:
     task, batch = case.task_and_batch()
     for trainable in task.networks.values():
         trainable.module.to(memory_format=torch.channels_last)
-    if ON_GPU:
+    if ON_GPU and case.config().train.compile:
         compiler.compile_task(task)
     step = bare_step(task, batch, precision.compute_type("auto", DEVICE), fused=True, capturable=ON_GPU)
     if ON_GPU:
@@ -50,13 +49,13 @@ def _command(case: Case, *settings: str) -> tuple[list[str], Path]:
     scratch = Path(tempfile.mkdtemp(dir=case.shards.parent))
     torchrun = [sys.executable, "-m", "torch.distributed.run", "--master-addr=127.0.0.1", "-m", "t2igan"]
     command = [*(torchrun if ON_GPU else T2IGAN), "train", case.preset, f"--data={case.shards}", f"--out={scratch}/run"]
-    settings = *case.settings, case.skip_pretraining(scratch / "encoder"), "eval.every=0", *settings
+    settings = *case.settings, *case.skip_pretraining(scratch / "encoder"), "eval.every=0", *settings
     return command + [f"--set={setting}" for setting in settings], scratch / "run"
 
 
 def command_loop(case: Case, clock: Clock) -> None:
     """During the others' turns, all of the command's processes are suspended."""
-    command, run = _command(case, *PATIENT, f"train.log_every={STEPS_A_LINE}", "checkpoint.every=0")
+    command, run = _command(case, *PATIENT, f"train.log_every={STEPS_A_LINE}")
     environment = os.environ | {"T2IGAN_TARGETS": str(run.parent)}
     process, metrics, step = psutil.Popen(command, stdout=subprocess.DEVNULL, env=environment), Run(run).metrics, 0
 

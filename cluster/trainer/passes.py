@@ -22,7 +22,7 @@ def seed_torch(*numbers: int) -> None:
         torch.cuda.manual_seed(seed)
 
 
-def eager_pass(task: Task, engines: dict[str, Engine], dtype: torch.dtype, batch: Batch, plan: Hashable) -> Pass:
+def autocast_updates(task: Task, batch: Batch, plan: Hashable, dtype: torch.dtype) -> Iterator[Update]:
     updates = task.updates(batch, plan)
     while True:
         # Autocast ends before each step. It caches its copies of the weights, which the step makes stale.
@@ -30,4 +30,9 @@ def eager_pass(task: Task, engines: dict[str, Engine], dtype: torch.dtype, batch
             update = next(updates, None)
         if update is None:
             return
+        yield update
+
+
+def eager_pass(task: Task, engines: dict[str, Engine], dtype: torch.dtype, batch: Batch, plan: Hashable) -> Pass:
+    for update in autocast_updates(task, batch, plan, dtype):
         yield update.detached(), functools.partial(engines[update.network].backward, update.loss)

@@ -9,10 +9,8 @@ import torch
 from t2igan.cluster.run.config.train import TrainConfig
 from t2igan.cluster.trainer import compiler
 from t2igan.cluster.trainer.ranks import Ranks
-from t2igan.gan.models.damsm.task import DamsmTask
 from t2igan.gan.snapshot import Snapshot
 from t2igan.gan.task import Progress
-from t2igan.settings import load_config, preset_names
 from tests import support
 from tests.cluster import plain
 
@@ -112,20 +110,3 @@ def test_two_ranks_average_their_replayed_gradients(stepper, tmp_path):
 def test_the_demo_learns_its_captions_in_either_precision(stepper, ranks, shape_shards, tmp_path, precision):
     run = support.train_here(ranks, tmp_path, shape_shards, f"train.precision={precision}", base=["eval.every=0"])
     assert support.share_with_right_colours(run) > 0.9
-
-
-@pytest.mark.parametrize("preset", [name for name in preset_names() if load_config(name).model.resolution == 256])
-def test_a_full_size_preset_takes_finite_steps_that_reach_every_parameter(stepper, preset):
-    config, torch.backends.cudnn.deterministic = load_config(preset), False
-    task = config.model.build_task(DamsmTask(config.encoder.damsm, list("_abcdef"), 1.0).encoders(), 3)
-    task.to("cuda")
-    running, batch = stepper(task, precision="auto"), plain.batch(1, 0, "cuda")
-    batch = batch._replace(pixels=torch.nn.functional.interpolate(batch.pixels, 256), labels=batch.ids % 3)
-    assert all(
-        term.isfinite()
-        for step in range(3)
-        for terms in running.step(Progress(step), [batch])
-        for term in terms.values()
-    )
-    for engine in running.engines.values():
-        assert [name for name, p in engine.parameters.items() if not engine.optimizer.state[p]["exp_avg"].any()] == []

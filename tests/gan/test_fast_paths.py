@@ -10,7 +10,7 @@ from hypothesis import strategies as st
 from torch import nn
 from torch.nn import functional as F
 
-from benchmarks.plain import plain_models
+from t2igan.cluster.check.plain import plain_models
 from t2igan.gan.models.msgan.config import MsganConfig
 from t2igan.gan.models.ppan.config import PpanConfig
 from t2igan.gan.nn import convolution, winograd

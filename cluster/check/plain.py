@@ -4,14 +4,12 @@ import contextlib
 from collections.abc import Callable, Iterator
 from unittest import mock
 
-import torch
 from torch import Tensor, nn
 from torch.nn import functional as F
 
 from t2igan.gan.models.msgan import generator
 from t2igan.gan.nn import layers
 from t2igan.gan.nn.convolution import Conv, UpConv
-from t2igan.gan.task import Batch, Progress, Task
 
 
 def _up_convolution(layer: UpConv, features: Tensor) -> Tensor:
@@ -42,21 +40,3 @@ def plain_models() -> Iterator[None]:
         for name, replacement in replacements.items():
             patches.enter_context(mock.patch(name, replacement))
         yield
-
-
-def bare_step(task: Task, batch: Batch, dtype: torch.dtype = torch.float32, **adam: bool) -> Callable[[], None]:
-    """Forward, backward and Adam on one batch, and nothing else."""
-    optimizers = [
-        torch.optim.Adam(t.module.parameters(), t.rate(Progress()), t.betas, **adam) for t in task.networks.values()
-    ]
-
-    def step() -> None:
-        updates = task.updates(batch)
-        for optimizer in optimizers:
-            with torch.autocast(batch.pixels.device.type, dtype, enabled=dtype != torch.float32):
-                loss = next(updates).loss
-            optimizer.zero_grad()
-            loss.backward()
-            optimizer.step()
-
-    return step
