@@ -14,6 +14,7 @@ import psutil
 _M_TRIM_THRESHOLD, _M_MMAP_MAX, _M_ARENA_MAX = -1, -4, -8
 # For a process that computes off its main thread: that thread has its arena before `keep_freed_memory` is called.
 ONE_ARENA = {"MALLOC_ARENA_MAX": "1"}
+CORES = "T2IGAN_CORES"  # The most that a run computes on in each machine, so that several can share one.
 CGROUP = Path("/sys/fs/cgroup")
 CPU_LIMIT_FILES = ("cpu.max",), ("cpu/cpu.cfs_quota_us", "cpu/cpu.cfs_period_us")
 
@@ -21,7 +22,7 @@ CPU_LIMIT_FILES = ("cpu.max",), ("cpu/cpu.cfs_quota_us", "cpu/cpu.cfs_period_us"
 def cores() -> int:
     """Those that this process may use, within its container's limit."""
     allowed = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
-    return min(allowed, _container_cores() or allowed)
+    return min(allowed, _container_cores() or allowed, int(os.environ.get(CORES) or allowed))
 
 
 def _container_cores() -> int | None:
