@@ -11,6 +11,7 @@ from typing import TextIO
 
 from rich.console import Console
 from rich.progress import BarColumn, Progress, TextColumn
+from rich.table import Column
 from upath import UPath
 
 from t2igan.cluster.monitor.status import Status
@@ -33,7 +34,7 @@ class Display:
     def progress(self) -> Iterator[Report]:
         """A bar on a terminal; elsewhere a line now and then, and the last one."""
         shown, latest, shown_at = "", "", 0.0
-        columns = BarColumn(20), TextColumn("{task.description}", markup=False)
+        columns = BarColumn(20), TextColumn("{task.description}", markup=False, table_column=Column(no_wrap=False))
         with Progress(
             *columns,
             console=self._console,

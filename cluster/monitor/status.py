@@ -4,6 +4,7 @@ import datetime
 import time
 from dataclasses import dataclass
 
+from t2igan.cluster.monitor.metrics import main_losses
 from t2igan.cluster.run import lease, ranking
 from t2igan.cluster.run.directory import Run
 from t2igan.cluster.run.journal import Line
@@ -41,6 +42,8 @@ class Status:
         parts = [f"{self.phase} step {self.step}/{self.steps or '?'}"] if self.phase else []
         if self.images_per_second:
             parts.append(self.throughput)
+        if self.metrics and self.metrics["phase"] == self.phase and (losses := main_losses(self.metrics)):
+            parts.append(" ".join(["loss", *(f"{name[0].upper()} {loss:.3g}" for name, loss in losses.items())]))
         if self.seconds_left:
             parts.append(f"{datetime.timedelta(seconds=round(self.seconds_left))} left")
         if self.latest_score:

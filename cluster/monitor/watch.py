@@ -5,6 +5,7 @@ from collections.abc import Iterator
 
 from t2igan.cluster.monitor import telemetry
 from t2igan.cluster.monitor.display import Display
+from t2igan.cluster.monitor.events import writing_events
 from t2igan.cluster.monitor.status import read_status
 from t2igan.cluster.run.directory import Run
 
@@ -13,5 +14,5 @@ from t2igan.cluster.run.directory import Run
 def watching(run: Run, display: Display) -> Iterator[None]:
     with telemetry.serving(run.root, lambda: telemetry.run_readings(read_status(run))) as url:
         display.say(f"Prometheus metrics: {url}")
-        with display.following(lambda: read_status(run)):
+        with writing_events(run), display.following(lambda: read_status(run)):
             yield

@@ -12,7 +12,7 @@ import numpy as np
 from PIL import Image
 
 from t2igan.cluster.errors import RunError
-from t2igan.cluster.monitor import telemetry
+from t2igan.cluster.monitor.metrics import terms
 from t2igan.cluster.monitor.status import Status, read_status
 from t2igan.cluster.run.directory import Run
 from t2igan.cluster.run.ranking import protocol
@@ -108,7 +108,7 @@ def _charts(runs: list[Run]) -> dict[str, dict[str, str]]:
             for key in filter(score.__contains__, titles()):
                 curves["Scores"][f"{titles()[key]} ({score['extractor']})"][number].append((score["step"], score[key]))
         for line in run.metrics.read():
-            for name, value in {"images a second": line["images_per_second"], **telemetry.terms(line)}.items():
+            for name, value in {"images a second": line["images_per_second"], **terms(line)}.items():
                 curves[headings[line["phase"]]][name][number].append((line["step"], value))
     return {
         heading: {title: charts.line_chart(by_run) for title, by_run in section.items()}
