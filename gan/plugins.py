@@ -91,6 +91,18 @@ def load(files: str | Path | Iterable[str | Path]) -> None:
         _run(file.name, source)
 
 
+def load_sources(files: dict[str, str]) -> None:
+    """As `load`, from each file's name and text."""
+    for name, source in files.items():
+        _run(name, source)
+
+
+def inherited() -> dict[str, str]:
+    """The files that the process which started this one had loaded."""
+    packed = os.environ.get(VARIABLE)
+    return json.loads(zlib.decompress(base64.b64decode(packed))) if packed else {}
+
+
 def sources() -> dict[str, str]:
     """The text of each loaded file, by its name."""
     _load_inherited()
@@ -107,10 +119,8 @@ def _packed(files: dict[str, str]) -> str:
 
 
 def _load_inherited() -> None:
-    if packed := os.environ.get(VARIABLE):
-        for name, source in json.loads(zlib.decompress(base64.b64decode(packed))).items():
-            if name not in _sources and not _loading.get():
-                _run(name, source)
+    if not _loading.get():
+        load_sources({name: source for name, source in inherited().items() if name not in _sources})
 
 
 @functools.cache

@@ -78,6 +78,14 @@ def sizes(folder: UPath) -> dict[str, int]:
     return {name.removeprefix(prefix): facts["size"] for name, facts in found.items() if name.startswith(prefix)}
 
 
+def subfolders(folder: UPath) -> list[str]:
+    """Their names, from one listing."""
+    if is_local(folder):
+        return sorted(entry.name for entry in os.scandir(folder.path) if entry.is_dir())
+    paths = (entry["name"].rstrip("/") for entry in folder.fs.ls(folder.path, detail=True) if entry["type"] != "file")
+    return sorted(path.rpartition("/")[2] for path in paths if path != folder.path.rstrip("/"))
+
+
 def remove_tree(path: UPath) -> None:
     with contextlib.suppress(FileNotFoundError):
         if is_local(path):

@@ -133,7 +133,7 @@ def evaluate(
     with contextlib.ExitStack() as stack:
         extract = in_this_process(batch_size)
         if address := connection.chosen_address(address):
-            from t2igan.cluster.ray.driver import pool_on_cluster
+            from t2igan.cluster.ray.scoring import pool_on_cluster
 
             stack.enter_context(display.logging_to(storage.cache_folder("logs") / "evaluate.log"))
             extract = stack.enter_context(pool_on_cluster(address, config))

@@ -3,11 +3,10 @@
 import contextlib
 import os
 import sys
-import tempfile
 import time
 from collections.abc import Callable, Iterator
 from pathlib import Path
-from typing import TextIO
+from typing import Any, TextIO, cast
 
 from rich.console import Console
 from rich.progress import BarColumn, Progress, TextColumn
@@ -16,7 +15,7 @@ from upath import UPath
 
 from t2igan.cluster.monitor.status import Status
 from t2igan.cluster.run import lease
-from t2igan.shards import storage
+from t2igan.cluster.run.log import log_file
 
 SECONDS_BETWEEN_LINES = 10.0
 
@@ -33,7 +32,7 @@ class Display:
     @contextlib.contextmanager
     def progress(self) -> Iterator[Report]:
         """A bar on a terminal; elsewhere a line now and then, and the last one."""
-        shown, latest, shown_at = "", "", 0.0
+        printed, latest, printed_at = "", "", 0.0
         columns = BarColumn(20), TextColumn("{task.description}", markup=False, table_column=Column(no_wrap=False))
         with Progress(
             *columns,
@@ -47,15 +46,15 @@ class Display:
             task = bar.add_task("", total=None)
 
             def report(text: str, done: float, total: float) -> None:
-                nonlocal shown, latest, shown_at
+                nonlocal printed, latest, printed_at
                 latest = text
                 bar.update(task, description=text, completed=done, total=total)
-                if bar.disable and text != shown and time.monotonic() - shown_at > SECONDS_BETWEEN_LINES:
+                if bar.disable and text != printed and time.monotonic() - printed_at > SECONDS_BETWEEN_LINES:
                     self.say(text)
-                    shown, shown_at = text, time.monotonic()
+                    printed, printed_at = text, time.monotonic()
 
             yield report
-        if latest != shown:
+        if latest != printed:
             self.say(latest)
 
     @contextlib.contextmanager
@@ -80,23 +79,44 @@ class Display:
     def logging_to(self, log: UPath) -> Iterator[None]:
         """Sends all other output of this process and its children to `log`: Ray writes to the descriptors itself."""
         with contextlib.ExitStack() as stack:
-            if storage.is_local(log):
-                log.parent.mkdir(parents=True, exist_ok=True)
-                file = stack.enter_context(Path(log.path).open("a+b"))
-            else:
-                file = stack.enter_context(tempfile.TemporaryFile("a+b"))
-                file.write(log.read_bytes() if log.exists() else b"")
-                stack.callback(lambda: (file.seek(0), log.write_bytes(file.read())))
+            file = stack.enter_context(log_file(log))
             screen = stack.enter_context(os.fdopen(os.dup(2), "w", errors="backslashreplace"))
             stack.callback(setattr, self, "_console", self._console)
             self._console = _console(screen)
             for descriptor, stream in (1, sys.stdout), (2, sys.stderr):
-                stream.flush()
+                _flush(stream)
                 stack.callback(os.close, original := os.dup(descriptor))
                 stack.callback(os.dup2, original, descriptor)
                 stack.callback(_flush, stream)
                 os.dup2(file.fileno(), descriptor)
             yield
+
+
+class _Screen:
+    """A stream that may go away, as a pipe or a terminal does, without ending the work."""
+
+    def __init__(self, stream: TextIO | None) -> None:
+        self._stream = stream
+
+    def write(self, text: str) -> None:
+        stream = self._stream or sys.stderr
+        try:
+            stream.write(text)
+            stream.flush()
+        except OSError:
+            _silence(stream)
+
+    def flush(self) -> None:
+        pass
+
+    def __getattr__(self, name: str) -> Any:
+        return getattr(self._stream or sys.stderr, name)
+
+
+def _silence(stream: TextIO) -> None:
+    """Else what it still holds would fail again when it is closed."""
+    with Path(os.devnull).open("wb") as nowhere:
+        os.dup2(nowhere.fileno(), stream.fileno())
 
 
 def _flush(stream: TextIO) -> None:
@@ -105,4 +125,4 @@ def _flush(stream: TextIO) -> None:
 
 
 def _console(file: TextIO | None) -> Console:
-    return Console(file=file, stderr=True, markup=False, highlight=False, emoji=False, soft_wrap=True)
+    return Console(file=cast(TextIO, _Screen(file)), markup=False, highlight=False, emoji=False, soft_wrap=True)

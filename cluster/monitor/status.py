@@ -2,7 +2,7 @@
 
 import datetime
 import time
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 from t2igan.cluster.monitor.metrics import main_losses
 from t2igan.cluster.run import lease, ranking
@@ -32,6 +32,7 @@ class Status:
     best_snapshot: str | None  # Its folder.
     metrics: Line | None
     notices: list[str]  # From the workers.
+    damaged: list[str] = field(default_factory=list)  # Files that the next `resume` rebuilds.
 
     @property
     def throughput(self) -> str:
@@ -68,6 +69,8 @@ class Status:
             "to score": ", ".join(map(str, self.unscored)) or "none",
             "failed scores": ", ".join(map(str, self.failed_scores)) or "none",
         }
+        if self.damaged:
+            rows["damaged"] = f"{', '.join(self.damaged)} (`t2igan resume` rebuilds what it can)"
         return "\n".join(f"{name:<15}{value}" for name, value in rows.items())
 
 
@@ -79,7 +82,7 @@ def describe_score(score: Line) -> str:
     return f"{measured} ({score['extractor']}, {score['samples']} samples{caveat})"
 
 
-def read_status(run: Run) -> Status:
+def read_status(run: Run, look_for_damage: bool = False) -> Status:
     config, state, progress = run.config(), run.read("state"), run.read("progress") or {}
     status = state["status"] if state else "stopped"
     if status == "running" and not lease.is_alive(state):
@@ -113,4 +116,5 @@ def read_status(run: Run) -> Status:
         best_snapshot=str(run.best_among(snapshots, best)) if snapshots else None,
         metrics=run.metrics.last(),
         notices=progress.get("notices", []),
+        damaged=run.damaged_files() if look_for_damage else [],
     )

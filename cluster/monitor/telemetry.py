@@ -14,7 +14,7 @@ from collections.abc import Callable, Iterable, Iterator
 import prometheus_client
 from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily, Metric
 
-from t2igan.cluster.errors import RunError
+from t2igan.cluster.errors import RunError, Stopped
 from t2igan.cluster.monitor.metrics import METRICS, Reading, line_readings
 from t2igan.cluster.monitor.status import Status
 from t2igan.shards import storage
@@ -72,7 +72,7 @@ class _Collector:
 def serving(output: storage.Location, read: Callable[[], Iterable[Reading]]) -> Iterator[str]:
     """Serves the readings, labelled with the name of the `output` folder, and yields their URL.
 
-    A target file for Prometheus's file discovery is left behind after a failure, so that the run shows as down.
+    A target file for Prometheus's file discovery is left behind only after a failure, so that the run shows as down.
     """
     folder = storage.locate(output)
     host, port = os.environ.get("T2IGAN_METRICS_HOST", "127.0.0.1"), os.environ.get("T2IGAN_METRICS_PORT", "0")
@@ -93,6 +93,9 @@ def serving(output: storage.Location, read: Callable[[], Iterable[Reading]]) -> 
         yield f"http://{address}/metrics"
         collector.wait_for_last_scrape()
         (targets / f"{identity}.json").unlink(missing_ok=True)
+    except (Stopped, KeyboardInterrupt):
+        (targets / f"{identity}.json").unlink(missing_ok=True)
+        raise
     finally:
         server.shutdown()
         server.server_close()

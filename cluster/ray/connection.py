@@ -3,7 +3,10 @@
 import contextlib
 import os
 import secrets
+import shutil
+import signal
 import socket
+import sys
 import tempfile
 import time
 from collections.abc import Iterable, Iterator
@@ -14,9 +17,13 @@ from urllib.parse import urlsplit
 import psutil
 
 from t2igan.cluster import machine
-from t2igan.cluster.errors import RunError
+from t2igan.cluster.errors import RunError, Stopped
+from t2igan.gan import plugins
+from t2igan.shards import remote
 
 OBJECT_STORE_BYTES = 2**29  # Only features and shard plans pass through it.
+MIN_SCRATCH_BYTES = 2**24
+EMBEDDED = "t2igan-embedded"  # The label of an embedded Ray's node.
 _EMBEDDED_TOKEN = secrets.token_hex(32)  # Ray reads its token once a process, however often it is started.
 
 
@@ -31,8 +38,39 @@ def connected(address: str | None, min_cpus: int = 1) -> Iterator[None]:
     os.environ["RAY_USAGE_STATS_ENABLED"] = "0"
     os.environ["RAY_ENABLE_AUTO_CONNECT"] = "0"  # Else a late call from a thread of Serve's starts a default Ray.
     os.environ.setdefault("GRPC_VERBOSITY", "ERROR")  # Else it speaks up at each later fork of this process.
-    with _attached(address) if address else _embedded(min_cpus):
-        yield
+    os.environ["RAY_OVERRIDE_JOB_RUNTIME_ENV"] = "1"  # Inside a job, we pass on the variables that it was given.
+    _require_scratch_space()
+    try:
+        with _connection(address, min_cpus):
+            try:
+                yield
+            except Exception as error:
+                _blame_scratch_space(error)  # Now, before Ray's own files are removed.
+                raise
+    except Exception as error:
+        _blame_scratch_space(error)
+        raise
+
+
+def travelling_environment() -> dict[str, str]:
+    """What workers, replicas and jobs need of this process: its plug-ins, and its way to the storage."""
+    return plugins.environment() | remote.environment()
+
+
+def _scratch_root() -> str:
+    return os.environ.get("RAY_TMPDIR", "/tmp")  # Not TMPDIR: Ray's socket paths must stay within 107 bytes.
+
+
+def _require_scratch_space() -> None:
+    for variable, folder in ("RAY_TMPDIR", _scratch_root()), ("TMPDIR", os.environ.get("TMPDIR", "/tmp")):
+        if Path(folder).is_dir() and shutil.disk_usage(folder).free < MIN_SCRATCH_BYTES:
+            raise RunError(f"The temporary folder {folder} is full. Free some space, or name another in {variable}.")
+
+
+def _blame_scratch_space(error: Exception) -> None:
+    """When it is full, Ray and PyTorch fail with messages about anything else."""
+    if not isinstance(error, Stopped):
+        _require_scratch_space()
 
 
 def require_listener(address: str) -> None:
@@ -47,6 +85,12 @@ def require_listener(address: str) -> None:
         raise RunError(f"No Ray answers at {address}. Check the host and port, and that the cluster is up.") from None
 
 
+def _connection(address: str | None, min_cpus: int) -> contextlib.AbstractContextManager[None]:
+    if "ray" in sys.modules and sys.modules["ray"].is_initialized():
+        return contextlib.nullcontext()  # The caller's own, which stays open.
+    return _attached(address) if address else _embedded(min_cpus)
+
+
 @contextlib.contextmanager
 def _attached(address: str) -> Iterator[None]:
     if "://" in address:
@@ -55,7 +99,7 @@ def _attached(address: str) -> Iterator[None]:
     import ray
 
     try:
-        ray.init(address)
+        ray.init(address, runtime_env={"env_vars": travelling_environment()})
     except (ConnectionError, ray.exceptions.AuthenticationError) as error:
         reason = str(error).strip().partition("\n")[0]
         raise RunError(
@@ -80,23 +124,20 @@ def _embedded(min_cpus: int) -> Iterator[None]:
     )
     import ray
 
-    if ray.is_initialized():
-        raise RunError("This process is already connected to Ray. Call ray.shutdown() first, and give its address.")
     strangers = set(psutil.Process().children())
-    # Not under TMPDIR: Ray's socket paths must stay within 107 bytes.
-    with tempfile.TemporaryDirectory(prefix="t2igan-", dir="/tmp", ignore_cleanup_errors=True) as scratch:
+    with tempfile.TemporaryDirectory(prefix="t2igan-", dir=_scratch_root(), ignore_cleanup_errors=True) as scratch:
         # Ray probes for a cloud unless it finds this file in the home folder.
         Path(scratch, "ray_bootstrap_config.yaml").write_text("{}")
         home = str(Path.home())
         try:
-            with mock.patch.dict(os.environ, HOME=scratch):
+            with mock.patch.dict(os.environ, HOME=scratch, RAY_TMPDIR=scratch), _children_survive_hangups():
                 ray.init(
                     "local",
                     num_cpus=max(machine.cores(), min_cpus),
                     object_store_memory=OBJECT_STORE_BYTES,
                     include_dashboard=False,
-                    runtime_env={"env_vars": {"HOME": home}},
-                    _temp_dir=scratch,
+                    runtime_env={"env_vars": {"HOME": home} | travelling_environment()},
+                    labels={EMBEDDED: "yes"},
                 )
             yield
         finally:
@@ -106,6 +147,16 @@ def _embedded(min_cpus: int) -> Iterator[None]:
             ray.shutdown()
             _kill(ours)
             _wait_for_the_end_of(ours)
+
+
+@contextlib.contextmanager
+def _children_survive_hangups() -> Iterator[None]:
+    """A lost terminal signals the whole process group, and the workers need Ray until they have saved."""
+    before = signal.pthread_sigmask(signal.SIG_BLOCK, {signal.SIGHUP})  # Children inherit the mask.
+    try:
+        yield
+    finally:
+        signal.pthread_sigmask(signal.SIG_SETMASK, before)
 
 
 def _only_reports(process: psutil.Process) -> bool:

@@ -1,29 +1,22 @@
-"""The driver's side of `prepare`, `train` and `evaluate`. Ray is imported only once a connection is being made."""
+"""The driver's side of `prepare` and `train`. Ray is imported only once a connection is being made."""
 
-import contextlib
-import os
-import signal
 import threading
-import uuid
-from collections.abc import Iterator
-from concurrent.futures import wait
 
 from upath import UPath
 
 from t2igan.cluster.errors import RunError, Stopped
-from t2igan.cluster.evaluation.chunks import Extract
-from t2igan.cluster.evaluation.collector import Collector
 from t2igan.cluster.evaluation.request import check_scoring
-from t2igan.cluster.evaluation.scorekeeper import Backlog, Scorekeeper
+from t2igan.cluster.evaluation.scorekeeper import Backlog
 from t2igan.cluster.monitor import telemetry
 from t2igan.cluster.monitor.display import Display
 from t2igan.cluster.monitor.status import read_status
+from t2igan.cluster.monitor.watch import watching
 from t2igan.cluster.ray.connection import connected, require_listener
-from t2igan.cluster.run import admission, lease
-from t2igan.cluster.run.config import RunConfig
-from t2igan.cluster.run.config.evaluation import EvalConfig
+from t2igan.cluster.ray.scoring import scoring_beside
+from t2igan.cluster.run import lease
 from t2igan.cluster.run.directory import Run
-from t2igan.cluster.run.warm_start import Origin
+from t2igan.cluster.run.launch import Launch
+from t2igan.cluster.run.signals import stop_on_signals
 from t2igan.shards import storage
 from t2igan.shards.dataset import Dataset
 from t2igan.shards.plan import ShardPlan
@@ -56,7 +49,8 @@ def write_shards(
         sharding.write_on_ray(root, plans, count, workers)
 
 
-def train(run: Run, config: RunConfig, dataset: Dataset, origin: Origin, address: str | None, display: Display) -> None:
+def train(launch: Launch, address: str | None, display: Display) -> None:
+    run, config, dataset = launch.run, launch.config, launch.dataset
     if address:
         require_listener(address)  # Before the run directory is made.
     elif config.train.device == "gpu":
@@ -65,75 +59,27 @@ def train(run: Run, config: RunConfig, dataset: Dataset, origin: Origin, address
         require_gpu()
     if config.eval.every:
         check_scoring(config, dataset)
-    with admission.admitted(run, config, dataset, origin, display.say) as state:
+    with launch.admitted(display.say) as state:
         if run.is_trained() and not (config.eval.every and Backlog(run, dataset)):
-            steps = read_status(run).step
-            display.say(f"{run.root} has already taken its {steps} steps. Raise {config.train.key} to go on.")
+            display.say(f"{run.root} has already taken its {run.done().step} steps. Raise {config.train.key} to go on.")
             return
+        stop = threading.Event()
+        # Signals twice: Ray must not be interrupted while it starts, and then it sets a SIGTERM handler of its own.
         with (
+            stop_on_signals(stop),
             display.logging_to(run.log),
-            telemetry.serving(run.root, lambda: telemetry.run_readings(read_status(run))) as url,
+            watching(run, display),
+            connected(address, config.train.workers),
+            stop_on_signals(stop),
         ):
-            display.say(f"Prometheus metrics: {url}")
-            stop = threading.Event()
-            # Twice: Ray must not be interrupted while it starts, and then it sets a SIGTERM handler of its own.
-            with _stop_on_signals(stop), connected(address, config.train.workers), _stop_on_signals(stop):
-                if stop.is_set():
-                    raise Stopped
-                _check_nodes(run, dataset)
-                with display.following(lambda: read_status(run)):
-                    _train_and_score(run, dataset, state, stop, display)
+            if stop.is_set():
+                raise Stopped
+            _train_and_score(launch, state, stop, display)
         if config.eval.every and run.done().step in read_status(run).failed_scores:
             raise RunError("Training is done, but its last snapshot has no score. The same command tries again.")
 
 
-@contextlib.contextmanager
-def pool_on_cluster(address: str, config: EvalConfig) -> Iterator[Extract]:
-    with connected(address):
-        from t2igan.cluster.ray.pool import scoring_pool
-
-        with scoring_pool(f"t2igan-{uuid.uuid4().hex[:12]}", config) as extract:
-            yield extract
-
-
-def _train_and_score(run: Run, dataset: Dataset, state: lease.State, stop: threading.Event, display: Display) -> None:
-    from t2igan.cluster.ray import nodes
-    from t2igan.cluster.ray.supervisor import Supervisor, in_background
-
-    config = run.config()
-    # A run that has trained before was known to fit, so it may go on with what is left of its cluster.
-    on_gpu = nodes.choose_gpus(config.train, config.train.min_workers if run.read("progress") else config.train.workers)
-    supervisor = Supervisor(run, state, on_gpu, stop, display.say)
-    if not config.eval.every:
-        supervisor.train()
-        return
-
-    from t2igan.cluster.ray.pool import scoring_pool
-
-    name = f"t2igan-{storage.sha256(os.fsencode(str(run.root)))[:12]}"
-    training_over, abandoned = threading.Event(), threading.Event()
-
-    def report(text: str, *_: float) -> None:
-        if training_over.is_set():
-            state.detail = f"scoring: {text}"
-
-    with scoring_pool(name, config.eval, config.train.workers * on_gpu, training_over) as extract:
-        scorekeeper = Scorekeeper(run, dataset, Collector(extract, report), display.say)
-        scoring = in_background(lambda: scorekeeper.follow(training_over, abandoned))
-        try:
-            supervisor.train()
-            state.detail = "scoring"
-            training_over.set()
-            while not wait([scoring], timeout=0.25).done:
-                if stop.is_set():
-                    raise Stopped
-            state.detail = ""
-            scoring.result()
-        finally:
-            abandoned.set()
-
-
-def _check_nodes(run: Run, dataset: Dataset) -> None:
+def check_nodes(run: Run, dataset: Dataset) -> None:
     from t2igan.cluster.ray import nodes
 
     root, identity, data, fingerprint = str(run.root), run.read("run"), str(dataset.root), dataset.manifest.fingerprint
@@ -145,17 +91,14 @@ def _check_nodes(run: Run, dataset: Dataset) -> None:
     )
 
 
-@contextlib.contextmanager
-def _stop_on_signals(stop: threading.Event) -> Iterator[None]:
-    """The first Ctrl-C, or a SIGTERM, asks for a checkpoint. A second Ctrl-C leaves at once."""
+def _train_and_score(launch: Launch, state: lease.State, stop: threading.Event, display: Display) -> None:
+    from t2igan.cluster.ray import nodes
+    from t2igan.cluster.ray.supervisor import Supervisor
 
-    def handle(number: int, _: object) -> None:
-        if stop.is_set() and number == signal.SIGINT:
-            raise KeyboardInterrupt
-        stop.set()
-
-    with contextlib.ExitStack() as stack:
-        if threading.current_thread() is threading.main_thread():
-            for number in signal.SIGINT, signal.SIGTERM:
-                stack.callback(signal.signal, number, signal.signal(number, handle))
-        yield
+    run, config = launch.run, launch.config.train
+    check_nodes(run, launch.dataset)
+    state.detail = "looking for workers"
+    # A run that has trained before was known to fit, so it may go on with what is left of its cluster.
+    on_gpu = nodes.choose_gpus(config, config.min_workers if run.read("progress") else config.workers, stop)
+    with scoring_beside(run, launch.dataset, state, stop, config.workers * on_gpu, display.say):
+        Supervisor(run, state, on_gpu, stop, display.say).train()

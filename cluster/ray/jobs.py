@@ -8,7 +8,7 @@ import uuid
 from collections.abc import Callable, Iterator
 
 from t2igan.cluster.errors import RunError
-from t2igan.cluster.ray.connection import require_listener
+from t2igan.cluster.ray.connection import require_listener, travelling_environment
 
 SECONDS_TO_SAVE = 300  # Between a stopped job's SIGTERM and its SIGKILL. Ray's default of 3 fits no checkpoint.
 
@@ -26,23 +26,24 @@ class Jobs:
         with self._explained():
             self.client = JobSubmissionClient(self.address)
 
-    def submit(self, arguments: list[str]) -> str:
+    def submit(self, arguments: list[str], environment: dict[str, str]) -> str:
+        environment = environment | travelling_environment() | {"RAY_JOB_STOP_WAIT_TIME_S": str(SECONDS_TO_SAVE)}
         with self._explained():
             return self.client.submit_job(
                 # With exec, the stop signal reaches t2igan and not a shell around it.
                 entrypoint=shlex.join(["exec", "t2igan", *arguments]),
                 submission_id=f"t2igan-{arguments[0]}-{uuid.uuid4().hex[:8]}",
-                runtime_env={"env_vars": {"RAY_JOB_STOP_WAIT_TIME_S": str(SECONDS_TO_SAVE)}},
+                runtime_env={"env_vars": environment},
             )
 
     def follow(self, job: str, show: Callable[[str], None]) -> str:
         """Shows the job's output until it ends, and returns how it ended."""
-        shown = 0
+        read_to = 0
         with self._explained():
             while True:
                 status, log = self.client.get_job_status(job), self.client.get_job_logs(job)
-                *lines, unfinished = log[shown:].split("\n")
-                shown = len(log) - len(unfinished)
+                *lines, unfinished = log[read_to:].split("\n")
+                read_to = len(log) - len(unfinished)
                 for line in lines:
                     show(line)
                 if status.is_terminal():

@@ -1,57 +1,65 @@
 """What the cluster has, and whether all of it sees the same files."""
 
+import threading
 from collections.abc import Callable, Mapping
 from typing import Any
 
 import ray
-from ray._private.state import state as cluster_state
 from ray.util.scheduling_strategies import NodeAffinitySchedulingStrategy
 
 from t2igan.cluster.errors import RunError
+from t2igan.cluster.ray import demand, internals
+from t2igan.cluster.ray.connection import EMBEDDED, travelling_environment
 from t2igan.cluster.run.config.train import TrainConfig
 
 PROBE_SECONDS = 120
 
 
-def draining_nodes() -> set[str]:
-    return set(cluster_state.get_draining_nodes())
+def is_embedded() -> bool:
+    """Whether this is a Ray that t2igan started: one node, no autoscaler, and no other users."""
+    return any(EMBEDDED in node["Labels"] for node in ray.nodes())
 
 
 def usable_nodes() -> list[dict[str, Any]]:
-    draining = draining_nodes()
+    draining = internals.draining_nodes()
     return [node for node in ray.nodes() if node["Alive"] and node["NodeID"] not in draining]
+
+
+def worker_bundle(on_gpu: bool) -> dict[str, float]:
+    return {"CPU": 1, "GPU": 1} if on_gpu else {"CPU": 1}
 
 
 def worker_slots(on_gpu: bool) -> int:
     return sum(_slots(node["Resources"], on_gpu) for node in usable_nodes())
 
 
-def workers_that_fit(config: TrainConfig, on_gpu: bool) -> int:
-    """The most that the cluster holds now and that divide the batch, or 0."""
-    counts = range(config.min_workers, min(config.workers, worker_slots(on_gpu)) + 1)
-    return max(filter(config.divides_among, counts), default=0)
-
-
 def free_slots(on_gpu: bool) -> int:
-    free = cluster_state.available_resources_per_node()
+    free = internals.free_resources_by_node()
     return sum(_slots(free.get(node["NodeID"], {}), on_gpu) for node in usable_nodes())
 
 
-def most_resources() -> dict[str, float]:
-    """With the autoscaler at its limit, if there is one."""
-    now, limit = ray.cluster_resources(), cluster_state.get_max_resources_from_cluster_config() or {}
-    return {name: max(now.get(name, 0), limit.get(name, 0)) for name in now | limit}
+def could_offer(resource: str, stop: threading.Event | None = None) -> bool:
+    """Whether a node has it, or the autoscaler would add one that has. Asking may start that node."""
+    if ray.cluster_resources().get(resource):
+        return True
+    return not is_embedded() and demand.can_be_met({resource: 0.001}, 1, stop or threading.Event())
 
 
-def choose_gpus(config: TrainConfig, needed: int) -> bool:
+def choose_gpus(config: TrainConfig, needed: int, stop: threading.Event | None = None) -> bool:
     """Whether to train on GPUs. Refuses if the cluster, at the autoscaler's limit, cannot hold the `needed` workers."""
-    limit = cluster_state.get_max_resources_from_cluster_config() or {}
-    most = {on_gpu: max(worker_slots(on_gpu), _slots(limit, on_gpu)) for on_gpu in (False, True)}
-    on_gpu = config.device == "gpu" or (config.device == "auto" and most[True] > 0)
-    if most[on_gpu] < needed:
-        mend = "Lower train.workers" if most[on_gpu] or not on_gpu else "Set train.device=cpu"
+
+    def could_hold(count: int, on_gpu: bool) -> bool:
+        if (missing := count - worker_slots(on_gpu)) <= 0 or is_embedded():
+            return missing <= 0
+        return demand.can_be_met(worker_bundle(on_gpu), missing + free_slots(on_gpu), stop or threading.Event())
+
+    on_gpu = config.device == "gpu" or (config.device == "auto" and could_hold(1, on_gpu=True))
+    if not could_hold(needed, on_gpu):
+        has = worker_slots(on_gpu)
+        mend = "Set train.device=cpu" if config.device == "gpu" and not has else "Lower train.workers"
         raise RunError(
-            f"The run needs {describe(needed, on_gpu)}, but the cluster has {most[on_gpu]}. {mend}, or add nodes."
+            f"The run needs {describe(needed, on_gpu)}, but the cluster has {has}, and cannot grow to {needed}. "
+            f"{mend}, or add nodes."
         )
     return on_gpu
 
@@ -61,8 +69,7 @@ def describe(workers: int, on_gpu: bool) -> str:
 
 
 def _slots(resources: Mapping[str, float], on_gpu: bool) -> int:
-    """Each worker takes one CPU, and one GPU if it trains on them."""
-    return int(min(resources.get(name, 0) for name in (("CPU", "GPU") if on_gpu else ("CPU",))))
+    return int(min(resources.get(name, 0) for name in worker_bundle(on_gpu)))
 
 
 def require_on_every_node(probes: dict[str, Callable[[], bool]]) -> None:
@@ -78,7 +85,7 @@ def require_on_every_node(probes: dict[str, Callable[[], bool]]) -> None:
         return [what for what, probe in probes.items() if not sees(probe)]
 
     here = ray.get_runtime_context().get_node_id()
-    task = ray.remote(num_cpus=0)(unseen)
+    task = ray.remote(num_cpus=0, runtime_env={"env_vars": travelling_environment()})(unseen)
     asked = {
         task.options(scheduling_strategy=NodeAffinitySchedulingStrategy(node["NodeID"], soft=False)).remote(): node
         for node in usable_nodes()

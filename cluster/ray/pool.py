@@ -14,9 +14,9 @@ from ray import serve
 from t2igan.cluster import machine
 from t2igan.cluster.errors import USER_ERRORS, RunError
 from t2igan.cluster.evaluation.chunks import Chunk, Extract, Findings
-from t2igan.cluster.ray import nodes
+from t2igan.cluster.ray import internals, nodes
+from t2igan.cluster.ray.connection import travelling_environment
 from t2igan.cluster.run.config.evaluation import EvalConfig
-from t2igan.gan import plugins
 
 IDLE_SECONDS = 120
 CHUNK_SECONDS = 1800  # Includes waiting for a replica to be scheduled and to start.
@@ -27,7 +27,7 @@ Answer = tuple[str, Findings]  # Which replica, and what it found.
 
 class Scorer:
     def __init__(self) -> None:
-        _keep_replica_port_on_node_address()
+        internals.keep_replica_port_on_node_address()
         # On a CPU that training shares, scoring takes what is left over, and its threads sleep instead of spinning.
         os.nice(10)
         os.environ["OMP_WAIT_POLICY"] = "PASSIVE"
@@ -44,33 +44,24 @@ class Scorer:
         return serve.get_replica_context().replica_id.unique_id, self.worker(chunk)
 
 
-def _keep_replica_port_on_node_address() -> None:
-    """Once its class is built, a replica opens a gRPC port on every interface. Serve has no setting for that."""
-    from ray.serve._private import replica
-
-    add_port = replica.add_port_to_grpc_server
-    replica.add_port_to_grpc_server = lambda server, _: add_port(server, f"{ray.util.get_node_ip_address()}:0")
-
-
 @contextlib.contextmanager
 def scoring_pool(
     name: str, config: EvalConfig, gpus_taken: int = 0, training_over: threading.Event | None = None
 ) -> Iterator[Extract]:
     """`name` must be this user's own: Serve applications of one name replace each other."""
-    offered = nodes.most_resources()
     for resource, wanted in ("GPU", config.gpus not in ("auto", 0)), (config.resource, bool(config.resource)):
-        if wanted and not offered.get(resource):
+        if wanted and not nodes.could_offer(resource):
             raise RunError(
                 f"Scoring asks for the resource {resource}, which no node has. Change eval.gpus or eval.resource."
             )
-    spare_gpu = offered.get("GPU", 0) > gpus_taken
+    spare_gpu = ray.cluster_resources().get("GPU", 0) > gpus_taken
     deployment = serve.deployment(
         Scorer,
         ray_actor_options={
             "num_cpus": 0,  # A CPU held here could keep a trainer waiting.
             "num_gpus": 0.5 * spare_gpu if config.gpus == "auto" else config.gpus,
             "resources": {config.resource: 0.001} if config.resource else {},
-            "runtime_env": {"env_vars": machine.ONE_ARENA | plugins.environment()},
+            "runtime_env": {"env_vars": travelling_environment() | machine.ONE_ARENA},
         },
         max_ongoing_requests=1,
         graceful_shutdown_wait_loop_s=0.1,
@@ -118,7 +109,7 @@ def scoring_pool(
         yield extract
     finally:
         handle.shutdown()
-        serve.delete(name, _blocking=False)  # Not `serve.shutdown()`, which ends other runs' pools too.
+        internals.delete_application_soon(name)  # Not `serve.shutdown()`, which ends other runs' pools too.
 
 
 def _unwrapped(response: Any) -> Answer:

@@ -1,29 +1,34 @@
 """One attempt at training, on a fixed number of Ray Train workers."""
 
+import functools
 import os
 import socket
 import uuid
-from typing import Any
+from collections.abc import Callable
+from typing import TYPE_CHECKING, Any
 
 import ray
 import ray.train
-from ray._private.worker import get_dashboard_url
 from ray.train.backend import Backend, BackendConfig
 from ray.train.collective import broadcast_from_rank_zero
-from ray.train.v2._internal.callbacks.datasets import DatasetsCallback
-from ray.train.v2._internal.callbacks.placement_group_callback import PlacementGroupCleanerCallback
-from ray.train.v2._internal.exceptions import WorkerHealthCheckFailedError
-from ray.train.v2.api.config import FailureConfig
-from ray.train.v2.api.data_parallel_trainer import DataParallelTrainer
 
 from t2igan.cluster import machine
-from t2igan.cluster.errors import USER_ERRORS
-from t2igan.cluster.ray import nodes
+from t2igan.cluster.errors import USER_ERRORS, RunError
+from t2igan.cluster.ray import internals
+from t2igan.cluster.ray.connection import travelling_environment
+from t2igan.cluster.run.config import RunConfig
 from t2igan.cluster.run.directory import Run
+
+if TYPE_CHECKING:
+    from t2igan.cluster.trainer.ranks import Ranks
 
 
 class WorkersFailed(Exception):
     """For a reason that a restart may mend."""
+
+
+class NoRoom(WorkersFailed):
+    """Another job took the resources first."""
 
 
 class _SharedGpus(Backend):
@@ -38,44 +43,36 @@ class _OwnRendezvous(BackendConfig):
         return _SharedGpus
 
 
-class _Trainer(DataParallelTrainer):
-    def _create_default_callbacks(self) -> list[Any]:
-        unwanted: list[type] = [DatasetsCallback]  # It starts an actor for Ray data sets that we do not pass.
-        if not get_dashboard_url():  # The clean-up actor would ask for it every second, and flood the log.
-            unwanted.append(PlacementGroupCleanerCallback)
-        return [callback for callback in super()._create_default_callbacks() if type(callback) not in unwanted]
-
-
 def train_on_workers(run: Run, count: int, on_gpu: bool) -> None:
     """Returns when the run is finished or has stopped on request."""
-    os.environ.update(
-        RAY_TRAIN_HEALTH_CHECK_INTERVAL_S="0.5",
-        RAY_TRAIN_WORKER_HEALTH_CHECK_TIMEOUT_S=str(run.config().train.stall_seconds),
-        RAY_TRAIN_WORKER_GROUP_START_TIMEOUT_S="30",
-        RAY_TRAIN_ENABLE_PREEMPTION_WATCHER="0",  # The workers watch for that themselves.
-    )
+    run_on_workers(functools.partial(_train, str(run.root)), count, on_gpu, run.config())
+
+
+def run_on_workers[T](work: "Callable[[Ranks], T]", count: int, on_gpu: bool, config: RunConfig) -> T:
+    """Calls `work` on every rank, and returns the leader's result. It must import DeepSpeed only once it is called."""
     # The run directory holds all state. Ray Train's own must be new each time, or it would resume from it.
-    trainer = _Trainer(
-        _work,
-        train_loop_config={"run": str(run.root), "on_gpu": on_gpu},
+    trainer = internals.lean_trainer(config.train.stall_seconds)(
+        lambda: work(_join(on_gpu)),
         backend_config=_OwnRendezvous(),
         scaling_config=ray.train.ScalingConfig(num_workers=count, use_gpu=on_gpu, resources_per_worker={"CPU": 1}),
         run_config=ray.train.RunConfig(  # type: ignore[call-arg]  # mypy sees Ray Train's first version.
             name=uuid.uuid4().hex,
             storage_path=f"{ray.get_runtime_context().get_temp_dir()}/t2igan-train",
-            worker_runtime_env={"env_vars": {} if on_gpu else machine.ONE_ARENA},
+            worker_runtime_env={"env_vars": travelling_environment() | ({} if on_gpu else machine.ONE_ARENA)},
             # The supervisor restarts instead, because the next attempt may need another worker count.
-            failure_config=FailureConfig(controller_failure_limit=0, max_preemption_failures=0),
+            failure_config=ray.train.FailureConfig(controller_failure_limit=0, max_preemption_failures=0),  # type: ignore[call-arg]
         ),
     )
     try:
-        trainer.fit()
+        return trainer.fit().return_value
     except ray.train.TrainingFailedError as error:
         failures = list(getattr(error, "worker_failures", {}).values()) or [error]
         for failure in failures:
             if isinstance(failure, USER_ERRORS):
                 raise failure from None
-        if isinstance(failures[0], WorkerHealthCheckFailedError):
+        if internals.is_lack_of_room(error):
+            raise NoRoom("the cluster had no room for it.") from error
+        if any(map(internals.is_lost_worker, failures)):
             raise WorkersFailed("its process died or stopped answering.") from error
         raise WorkersFailed(
             f"{type(failures[0]).__name__}: {str(failures[0]).strip().partition(os.linesep)[0][:300]}"
@@ -84,30 +81,35 @@ def train_on_workers(run: Run, count: int, on_gpu: bool) -> None:
         raise WorkersFailed(type(error).__name__) from error
 
 
-def _work(settings: dict) -> None:
+def _train(root: str, ranks: "Ranks") -> None:
+    run, node = Run(root), ray.get_runtime_context().get_node_id()
+    run.hold()
+    from t2igan.cluster.trainer.loop import train  # DeepSpeed chooses its accelerator on import, so only now.
+
+    train(run, ranks, must_leave=lambda: node in internals.draining_nodes())
+
+
+def _join(on_gpu: bool) -> "Ranks":
     import torch
 
     from t2igan.cluster.trainer.ranks import Ranks
 
-    context = ray.train.get_context()
+    context, address = ray.train.get_context(), ray.util.get_node_ip_address()
     rank, count = context.get_world_rank(), context.get_world_size()
     os.environ.update(RANK=str(rank), WORLD_SIZE=str(count), LOCAL_WORLD_SIZE=str(context.get_local_world_size()))
-    if interface := machine.interface_of(ray.util.get_node_ip_address()):
+    if interface := machine.interface_of(address):
         # By itself gloo goes by the host's name, which often means loopback.
         os.environ.setdefault("GLOO_SOCKET_IFNAME", interface)
     store = _rendezvous(rank, count, on_one_node=context.get_local_world_size() == count)
 
     device = torch.device("cpu")
-    if settings["on_gpu"]:
+    if on_gpu:
         from ray.train.torch import get_device
 
+        if not torch.cuda.is_available():
+            raise RunError(f"Ray counts GPUs on node {address}, but PyTorch finds none there. Check its NVIDIA driver.")
         device = get_device()
-    ranks = Ranks.join(device, store=store, rank=rank, world_size=count)
-
-    from t2igan.cluster.trainer.loop import train  # DeepSpeed chooses its accelerator on import, so only now.
-
-    node = ray.get_runtime_context().get_node_id()
-    train(Run(settings["run"]), ranks, must_leave=lambda: node in nodes.draining_nodes())
+    return Ranks.join(device, store=store, rank=rank, world_size=count)
 
 
 def _rendezvous(rank: int, count: int, on_one_node: bool) -> Any:

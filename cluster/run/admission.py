@@ -45,6 +45,8 @@ def admitted(
         settings = config.by_key() | {DATA: dataset.manifest.fingerprint[:12]}
         if run.exists():
             _check_continuation(run, settings)
+            if changes := _differences(_settings(run), settings, ("",)):
+                say(f"Changed: {_describe(changes)}.")
             repair.describing_files(run, say)
         is_new = not run.checkpoints["gan"].steps()
         if is_new and isinstance(origin, UPath):
@@ -67,16 +69,13 @@ def admitted(
             say(config.train.notice)
         with lease.running(run, lost) as state:
             repair.saved_steps(run, say)
+            run.stop_request.unlink(missing_ok=True)
             try:
                 yield state
             finally:
                 with remote.impatient(), contextlib.suppress(OSError):
                     if not lost.is_set():
                         run.metrics.join()
-
-
-def set_aside_damaged_checkpoints(run: Run, warn: Callable[[str], None]) -> None:
-    repair.saved_steps(run, warn)
 
 
 def _check_data(config: RunConfig, dataset: Dataset) -> None:

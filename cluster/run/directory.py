@@ -92,6 +92,11 @@ class Run:
     def name(self) -> str:
         return self.root.name
 
+    @property
+    def key(self) -> str:
+        """Tells it from every other run, even from a copy of it."""
+        return storage.sha256(os.fsencode(str(self.root)))[:12]
+
     def exists(self) -> bool:
         if self.identity():
             return any((self._folder / place).exists() for place in (CONFIG, f"{SPARE}/{CONFIG}"))
@@ -122,6 +127,10 @@ class Run:
 
     def write_plugins(self, sources: dict[str, str]) -> None:
         write_files(self.plugins, {name: text.encode() for name, text in sources.items()})
+
+    def read_plugins(self) -> dict[str, str]:
+        files = self.plugins.iterdir() if self.plugins.is_dir() else ()
+        return {file.name: storage.read(file).decode() for file in files if file.is_file() and file.name[0] != "."}
 
     def identity(self) -> Line | None:
         """What run.json says: the run's id, its data, and what it was started from."""

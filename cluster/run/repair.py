@@ -67,7 +67,10 @@ def _checkpoints(run: Run, warn: Warn) -> None:
 
 def _damage(series: Series, step: int) -> DamagedFiles | None:
     try:
-        bundle.read_tensor_file(series[step], series.kind)
+        fields = bundle.read_fields(series[step], series.kind)
+        for file, key in bundle.CHECKSUM_KEYS.items():
+            if file == bundle.TENSORS or key in fields:
+                bundle.read_tensor_file(series[step], series.kind, file)
     except DamagedFiles as error:
         return error
     return None

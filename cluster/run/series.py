@@ -4,6 +4,7 @@ import re
 
 from upath import UPath
 
+from t2igan.cluster.run.sharing import share_encoders
 from t2igan.gan.files import bundle
 from t2igan.shards import storage
 
@@ -32,12 +33,13 @@ class Series:
 
     def publish(self, step: int, files: dict[str, bytes]) -> None:
         folder, draft = self._folder / _name(step), self._folder / ".draft"
+        earlier = self[self.latest() or 0]
         if not storage.is_local(folder):
-            write_files(folder, files)
+            write_files(folder, share_encoders(files, earlier, folder))
             return
         storage.remove_tree(draft)  # A killed writer may have left one.
         try:
-            write_files(draft, files)
+            write_files(draft, share_encoders(files, earlier, draft))
             storage.remove_tree(folder)
             draft.rename(folder)
         finally:

@@ -1,11 +1,15 @@
 """The command line."""
 
+import contextlib
+import os
+import signal
 import sys
 from collections.abc import Callable
+from typing import NoReturn
 
 import cyclopts
 
-from t2igan.cli import data, evaluation, export, generation, training
+from t2igan.cli import data, evaluation, export, generation, submission, training
 
 app = cyclopts.App(
     name="t2igan",
@@ -15,7 +19,7 @@ app = cyclopts.App(
 )
 COMMANDS: list[Callable[..., None]] = [
     *(training.demo, data.prepare, data.inspect),
-    *(training.train, training.submit, training.status),
+    *(training.train, training.resume, submission.submitter(app), training.status, training.runs),
     *(evaluation.evaluate, generation.generate, generation.serve, export.export),
     *(evaluation.report, evaluation.study, evaluation.tally, training.import_encoder),
 ]
@@ -27,17 +31,23 @@ def main(arguments: list[str] | None = None) -> None:
     try:
         app(arguments, exit_on_error=False, print_error=False)
     except cyclopts.CycloptsError as error:
-        print(f"{error} See --help.", file=sys.stderr)
-        sys.exit(2)
+        _leave(2, f"{error} See --help.")
     except KeyboardInterrupt:
-        print("Interrupted.", file=sys.stderr)
-        sys.exit(130)
+        _leave(130, "Interrupted.")
     except Exception as error:
         from t2igan.cluster.errors import USER_ERRORS, Stopped
 
         if isinstance(error, Stopped):
-            print("Stopped with all steps saved. The same command goes on from here.", file=sys.stderr)
-            sys.exit(130)
+            _leave(130, "Stopped with all steps saved. `t2igan resume`, or the same command, goes on from here.")
+        if isinstance(error, BrokenPipeError):  # As with `| head`: the reader has all it wants.
+            os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+            sys.exit(128 + signal.SIGPIPE)
         if isinstance(error, (*USER_ERRORS, OSError)):
-            sys.exit(f"Error: {error}")
+            _leave(1, f"Error: {error}")
         raise
+
+
+def _leave(code: int, message: str) -> NoReturn:
+    with contextlib.suppress(OSError):  # The terminal may be gone.
+        print(message, file=sys.stderr)
+    sys.exit(code)

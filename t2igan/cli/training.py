@@ -1,8 +1,7 @@
-"""demo, train, submit, status and import-encoder."""
+"""demo, train, resume, status, runs and import-encoder."""
 
 import dataclasses
 import json as jsonlib
-import os
 import sys
 from pathlib import Path
 from typing import Annotated
@@ -33,80 +32,66 @@ def train(
     set: list[str] | None = None,
     origin: Annotated[str | None, Parameter(name="--from")] = None,
     init: str | None = None,
+    plugin: list[Path] | None = None,
     address: str | None = None,
 ) -> None:
-    """Train a model, or go on from its last checkpoint.
+    """Train a model, or go on from its last checkpoint. A run keeps each setting until it is given another.
 
     Parameters
     ----------
     config
         A TOML file, or a preset: fast, {fast,msgan,ppan}-small, {msgan,attngan}-{cub,coco}, ppan-{cub,flowers,coco}.
     data
-        What `prepare` wrote: a folder, or an s3:// or http(s):// address.
+        What `prepare` wrote: a folder, or an s3://, gs://, az:// or http(s):// address.
     out
-        The run directory: a folder, or an s3:// address.
+        The run directory: a folder, or an s3://, gs:// or az:// address.
     set
         Change one setting, as in --set train.workers=2. May be repeated.
     origin
         Start a new run from another's checkpoint, RUN/checkpoints/step-NNNNNNNN.
     init
         Start a new run from the weights of a run or snapshot, on any data and at the same or a higher resolution.
+    plugin
+        A Python file that adds a model, a text encoder or a measure. May be repeated.
     address
         A Ray cluster's HOST:PORT, or auto. Without one, an embedded Ray is started.
     """
-    from t2igan.settings import load_config
+    from t2igan import training
 
-    under_torchrun = "TORCHELASTIC_RUN_ID" in os.environ
-    workers = [f"train.workers={os.environ['WORLD_SIZE']}"] if under_torchrun else []
-    settings = load_config(config, [*(set or []), *workers])
-
-    from t2igan.cluster.monitor.display import Display
-    from t2igan.cluster.run.directory import Run
-    from t2igan.cluster.run.warm_start import origin_of
-    from t2igan.shards.dataset import Dataset
-
-    run, dataset, display = Run(out), Dataset(data, settings.data.cache_gb), Display()
-    start = origin_of(origin, init)
-    if under_torchrun:
-        from t2igan.cluster.trainer.standalone import train_under_launcher
-
-        train_under_launcher(run, settings, dataset, start, display)
-    else:
-        from t2igan.cluster.ray import connection, driver
-
-        driver.train(run, settings, dataset, start, connection.chosen_address(address), display)
-        display.say(f"Done. `t2igan generate` will use {run.best_snapshot()}")
+    training.train(training.plan(config, data, out, set or [], origin, init, plugin or []), address)
 
 
-def submit(
-    *command: Annotated[str, Parameter(allow_leading_hyphen=True)],
-    address: Annotated[str, Parameter(env_var="RAY_API_SERVER_ADDRESS")] = "http://127.0.0.1:8265",
-    detach: bool = False,
-    follow: str | None = None,
-    stop: str | None = None,
+def resume(
+    run: str,
+    /,
+    *,
+    set: list[str] | None = None,
+    data: str | None = None,
+    plugin: list[Path] | None = None,
+    address: str | None = None,
 ) -> None:
-    """Run prepare, train or evaluate as a Ray job.
+    """Go on with a run, with the settings, data and plug-ins that it has.
 
     Parameters
     ----------
-    command
-        The command and its arguments, with paths as the cluster sees them. A train config is read here.
+    run
+        The run directory.
+    set
+        Change one setting, as in --set train.workers=2. May be repeated.
+    data
+        Where the run's data is now, if it has moved.
+    plugin
+        A file to use in place of the run's copy of the same name.
     address
-        The cluster's Jobs API, on its dashboard port.
-    detach
-        Print the job's name and return.
-    follow
-        Show the output of the job of this name until it ends.
-    stop
-        Stop the job of this name. Training saves a checkpoint first.
+        A Ray cluster's HOST:PORT, or auto. Without one, an embedded Ray is started.
     """
-    from t2igan.cli.submission import submit
+    from t2igan import training
 
-    submit(list(command), address, detach, follow, stop)
+    training.train(training.plan_resume(run, set or [], data, plugin or []), address)
 
 
 def status(run: str, /, *, json: bool = False) -> None:
-    """Show how a run is doing.
+    """Show how a run is doing. Exits with 3 if it has failed or is dead.
 
     Parameters
     ----------
@@ -118,7 +103,25 @@ def status(run: str, /, *, json: bool = False) -> None:
     from t2igan.cluster.monitor.status import read_status
     from t2igan.cluster.run.directory import Run
 
-    found = read_status(Run.existing(run))
+    found = read_status(Run.existing(run), look_for_damage=True)
+    print(jsonlib.dumps(dataclasses.asdict(found)) if json else found.table())
+    if found.status in ("failed", "dead"):
+        sys.exit(3)
+
+
+def runs(folder: str, /, *, json: bool = False) -> None:
+    """List the runs in a folder and below it, with their state, progress and best score.
+
+    Parameters
+    ----------
+    folder
+        A folder, or an s3://, gs:// or az:// address.
+    json
+        Print one JSON object.
+    """
+    from t2igan.cluster.monitor.overview import read_overview
+
+    found = read_overview(folder)
     print(jsonlib.dumps(dataclasses.asdict(found)) if json else found.table())
 
 

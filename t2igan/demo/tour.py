@@ -3,6 +3,7 @@
 import random
 from pathlib import Path
 
+from t2igan import training
 from t2igan.cluster.errors import RunError
 from t2igan.cluster.monitor.display import Display
 from t2igan.cluster.ray import driver
@@ -11,7 +12,6 @@ from t2igan.demo import shapes
 from t2igan.gan.files import pictures
 from t2igan.settings import load_config
 from t2igan.shards import storage
-from t2igan.shards.dataset import Dataset
 from t2igan.shards.prepare import prepare
 
 IMAGES, SHOWN, SAMPLES_A_CAPTION = 1440, 24, 4
@@ -34,7 +34,7 @@ def run_demo(out: Path) -> None:
 
     display.say("2/3 Training the DAMSM encoders, then a tiny MS-GAN")
     run = Run(out / "run")
-    driver.train(run, config, Dataset(root), None, None, display)
+    driver.train(training.plan("demo", root, run.root), None, display)
 
     display.say("3/3 Generating")
     from t2igan.gan.snapshot import Snapshot
