@@ -7,7 +7,7 @@ import contextlib
 import functools
 import gc
 from collections.abc import Callable, Hashable, Iterator
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from typing import Any
 
 import torch
@@ -39,7 +39,9 @@ class _RecordedUpdate:
 @dataclass
 class _Recording:
     inputs: Batch
-    updates: list[_RecordedUpdate] = field(default_factory=list)
+    updates: list[_RecordedUpdate]
+    # What follows the last update. Freeing any graph would free the cuBLAS workspace that all of its stream's use.
+    ending: Any
     uses: int = 0
     next_trial: int = 1
 
@@ -85,6 +87,7 @@ class Graphs:
         for recorded in recording.updates:
             recorded.forward.replay()
             yield recorded.update, functools.partial(self._replay_backward, recorded)
+        recording.ending.replay()
 
     def _replay_backward(self, recorded: _RecordedUpdate, when_packed: Any = Bucket.send) -> None:
         engine = self.engines[recorded.update.network]
@@ -99,7 +102,7 @@ class Graphs:
                 parts.append(gradient)
         if sums:
             torch._foreach_add_(sums, parts)
-        for bucket, event in recorded.packed if when_packed else []:
+        for bucket, event in recorded.packed:
             with torch.cuda.stream(self._sending_stream):
                 event.wait()
                 when_packed(bucket)
@@ -108,14 +111,15 @@ class Graphs:
         def outcome(passes: Passes) -> list[Tensor]:
             self.buffers.restore(buffers)
             seed_torch(0)
-            results = []
+            results: list[Tensor] = []
             for update, backward in passes(batch, plan):
-                backward(when_packed=None)
+                backward(when_packed=functools.partial(_take_in_place_of_sending, results))
                 gradients = self.engines[update.network].take_gradients().values()
                 results += [update.loss.clone(), torch.cat([gradient.flatten() for gradient in gradients])]
             return results + list(self.buffers.copy().values())
 
         key, is_first = _key(batch, plan), not self.recordings
+        gc.collect()  # An earlier phase's graphs must be gone before anything is readied for these.
         with self._on_own_stream():
             first = outcome(self.eager)  # Compiling and choosing kernels cannot be recorded.
             with _refusing_waits():
@@ -124,6 +128,7 @@ class Graphs:
             # On other values than the trial's, so that a graph which ignores its inputs fails.
             self.recordings[key] = self._record(Batch(*(column.roll(1, 0) for column in batch)), batch, plan)
         replayed = outcome(self)
+        torch.cuda.synchronize()
         if len(replayed) != len(second) or not all(map(_matches, replayed, first, second)):
             raise RuntimeError("a replay differed from the eager step.")
         self.recordings[key].next_trial *= TRIAL_SPACING
@@ -131,27 +136,28 @@ class Graphs:
             self.say("CUDA graphs are on: a replay matched the eager step.")
 
     def _record(self, values: Batch, like: Batch, plan: Hashable) -> _Recording:
-        recording = _Recording(Batch(*(torch.empty_like(a).copy_(b) for a, b in zip(like, values, strict=True))))
-        gc.collect()  # An earlier phase's graphs must not be freed during a recording.
-        updates = self.eager(recording.inputs, plan)
+        inputs = Batch(*(torch.empty_like(a).copy_(b) for a, b in zip(like, values, strict=True)))
+        updates, recorded = self.eager(inputs, plan), list[_RecordedUpdate]()
         while True:
             with self._capturing() as forward:
                 step = next(updates, None)
-                recording.inputs.ids.add_(0)  # An empty graph draws a warning.
+                inputs.ids.add_(0)  # An empty graph draws a warning.
             if step is None:
-                break
+                return _Recording(inputs, recorded, forward)
             update, backward = step
             engine, packed = self.engines[update.network], []
             with self._capturing() as graph:
                 backward(when_packed=functools.partial(_mark, packed) if engine.passes == 1 else None)
-            recording.updates.append(_RecordedUpdate(update, forward, graph, engine.take_gradients(), packed))
-        return recording
+            recorded.append(_RecordedUpdate(update, forward, graph, engine.take_gradients(), packed))
 
     @contextlib.contextmanager
     def _capturing(self) -> Iterator[Any]:
         graph = torch.cuda.CUDAGraph()
-        # By default, NCCL's watchdog thread would spoil the recording.
-        with torch.cuda.graph(graph, self._pool, self._stream, capture_error_mode="thread_local"):
+        # By default, NCCL's watchdog thread would spoil the recording. A failed one does not leave its stream itself.
+        with (
+            self._on_own_stream(),
+            torch.cuda.graph(graph, self._pool, self._stream, capture_error_mode="thread_local"),
+        ):
             yield graph
 
     @contextlib.contextmanager
@@ -176,6 +182,12 @@ class Graphs:
 
 def _key(batch: Batch, plan: Hashable) -> Hashable:
     return plan, batch.text.shape  # CLIP's captions come in a few lengths.
+
+
+def _take_in_place_of_sending(taken: list[Tensor], bucket: Bucket) -> None:
+    """Empties it, so that a replay which would send a bucket before it is packed fails its trial."""
+    taken.append(bucket.flat.clone())
+    bucket.flat.zero_()
 
 
 def _mark(packed: list[tuple[Bucket, Any]], bucket: Bucket) -> None:

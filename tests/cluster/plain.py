@@ -9,7 +9,7 @@ import torch
 from t2igan.gan.models.damsm.config import DamsmConfig
 from t2igan.gan.models.damsm.task import DamsmTask
 from t2igan.gan.models.msgan.config import MsganConfig
-from t2igan.gan.task import Batch, Progress
+from t2igan.gan.task import Batch, Progress, Task, Trainable, Update, without_gradients
 
 # Adam turns the last bit of a gradient near 0 into a step of up to the learning rate, 2e-4. A fault moves most
 # weights by about that much, so the mean difference is what tells.
@@ -31,6 +31,31 @@ def gan_task(device="cpu"):
     task.initialise()
     task.to(device)
     return task
+
+
+class Toy(Task):
+    """A GAN of two layers, with noise, buffers, and a second critic update at even steps."""
+
+    def __init__(self, change=lambda loss, progress: loss):
+        torch.manual_seed(0)
+        self.maker, self.change = torch.nn.Linear(1, 3), change
+        self.critic = torch.nn.Sequential(torch.nn.BatchNorm1d(3), torch.nn.Linear(3, 1))
+        self.networks = {name: Trainable(getattr(self, name), lambda _: 0.01) for name in ("critic", "maker")}
+
+    def advance(self, progress):
+        self.progress = progress
+
+    def plan(self, step):
+        return 2 - step % 2
+
+    def updates(self, batch, plan=1):
+        fake = self.maker(batch.text.float().mean(1, keepdim=True)) * torch.randn(len(batch.ids), 3)
+        for _ in range(plan):
+            real, made = self.critic(torch.cat([batch.pixels[:, :, 0, 0] / 255, fake.detach()])).chunk(2)
+            yield Update("critic", (real - 1).square().mean() + made.square().mean(), {"real": real.mean()})
+        with without_gradients(self.critic):
+            update = Update("maker", self.change((self.critic(fake).exp() * fake).square().mean(), self.progress), {})
+        yield update
 
 
 def batch(step, rank, device="cpu"):
