@@ -35,7 +35,8 @@ from t2igan.shards.storage import locate
 
 CAPTIONS = ["a red circle", "A Blue, SQUARE!", "a reddish zebra", "a red square " * 40, "circle"]
 WORDS = ["a", "red", "circle", "blue", "square", "it", "s", "größe", "οδός", "鳥", "x_2"]
-PIECES = [*WORDS, *"RED GRO\u0308ßE ΟΔΌΣ reds abc 花 ▁ <pad> it’s &amp; ， ﬁ 12 ² 🌸 - . ! \ufffd".split(), " ", "\n"]
+OTHERS = "RED GRO\u0308ßE ΟΔΌΣ reds abc 花 ▁ <pad> it’s &amp; ， ﬁ 12 ² 🌸 - . ! \ufffd"
+PIECES = [*WORDS, *OTHERS.split(), " ", "\n"]
 captions = st.lists(st.sampled_from(PIECES), max_size=30).map("".join)
 SCORE = {"step": 6, "extractor": "torchvision", "fid": 123.45, "is": 1.5, "samples": 64, "split": "test"}
 
