@@ -4,6 +4,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from t2igan.gan.nn.layout import bears_channels_last
 from t2igan.gan.task import Batch, Task
 from t2igan.shards import stream
 
@@ -20,4 +21,6 @@ def pixels_on(device: torch.device, images: np.ndarray) -> Tensor:
 
 def model_batch(batch: stream.Batch, task: Task, device: torch.device) -> Batch:
     columns = task.text_input(batch.captions, batch.vectors, batch.seeds), batch.ids, batch.labels
-    return Batch(pixels_on(device, batch.images), *(to_device(column, device) for column in columns))
+    pixels = pixels_on(device, batch.images)
+    pixels = pixels if bears_channels_last(task) else pixels.contiguous()
+    return Batch(pixels, *(to_device(column, device) for column in columns))

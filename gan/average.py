@@ -7,14 +7,14 @@ import torch
 from torch import nn
 
 from t2igan.gan.generator import Generator
+from t2igan.gan.nn.layout import in_fastest_layout
 from t2igan.gan.text.encoder import Text
 
 
 class AverageGenerator:
     def __init__(self, generator: Generator, decay: float) -> None:
         self.decay = decay
-        self.generator = copy.deepcopy(generator).requires_grad_(False).eval()
-        self.generator.to(memory_format=torch.channels_last)
+        self.generator = in_fastest_layout(copy.deepcopy(generator).requires_grad_(False).eval())
         self._trained = list(generator.parameters())
         self._source = generator
         self._averaged = list(self.generator.parameters())

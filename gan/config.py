@@ -3,7 +3,6 @@
 from typing import TYPE_CHECKING
 
 from t2igan.gan.settings import GanSettings
-from t2igan.gan.settings import Settings as Settings
 
 if TYPE_CHECKING:
     from t2igan.gan.generator import Generator

@@ -10,6 +10,7 @@ from t2igan.cluster.trainer.buckets import Bucket, Buckets
 from t2igan.cluster.trainer.deepspeed_engine import DeepSpeedEngine
 from t2igan.cluster.trainer.ranks import Ranks
 from t2igan.gan.files.bundle import under, with_prefix
+from t2igan.gan.nn.layout import in_fastest_layout
 from t2igan.gan.task import Progress, Trainable
 
 FIRST_LOSS_SCALE, LOSS_SCALE_PATIENCE = 2.0**14, 2000
@@ -40,7 +41,7 @@ class Engine:
         self.deepspeed = DeepSpeedEngine(trainable.module, self.optimizer, zero_stage * self.sharded, passes, wire)
         self.buckets = None
         if not self.sharded:
-            trainable.module.to(memory_format=torch.channels_last)
+            in_fastest_layout(trainable.module)
             self.buckets = Buckets(list(self.parameters.values()), wire) if ranks.count > 1 else None
 
         self.gradient_norm = self._not_a_number = torch.full((), torch.nan, device=ranks.device)

@@ -2,11 +2,11 @@
 
 import itertools
 
-import torch
 from torch import Tensor, fx, nn
 from torch.nn import functional as F
 
 from t2igan.gan.nn.convolution import UpConv
+from t2igan.gan.nn.layout import in_fastest_layout
 
 # In these, a BatchNorm declared right after a convolution is all that reads it. Other code has no such habit.
 DECLARED_IN_ORDER = ("t2igan.gan.models.msgan.", "t2igan.gan.models.ppan.", "timm.", "torch_fidelity.", "torch.nn.")
@@ -16,12 +16,6 @@ def freeze[N: nn.Module](network: N) -> N:
     """The same function for any module. Where that is known to be equal, BatchNorm is folded away, which is faster."""
     _fold_norms(network.eval())
     return in_fastest_layout(network.requires_grad_(False))
-
-
-def in_fastest_layout[N: nn.Module](network: N) -> N:
-    """Other people's code keeps its layout: in channels_last, its `view` of a feature map could fail."""
-    is_ours = type(network).__module__.startswith(("t2igan.", *DECLARED_IN_ORDER))
-    return network.to(memory_format=torch.channels_last) if is_ours else network
 
 
 def _is_known(module: nn.Module) -> bool:

@@ -10,7 +10,6 @@ from torch.nn import functional as F
 from torch.utils._pytree import tree_map_only
 
 from t2igan.gan.nn.convolution import Conv
-from t2igan.gan.nn.frozen import freeze as freeze
 
 
 def in_float32[**P, R](loss: Callable[P, R]) -> Callable[P, R]:

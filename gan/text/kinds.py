@@ -4,11 +4,15 @@ from typing import TYPE_CHECKING, Any
 
 from t2igan.gan.errors import ModelError
 from t2igan.gan.files import weights
-from t2igan.gan.models.damsm.config import BACKBONES, DamsmConfig
+from t2igan.gan.files.bundle import under
 from t2igan.gan.plugins import Registry
 from t2igan.gan.text import tokenizer_files
+from t2igan.gan.text.damsm.config import BACKBONES, DamsmConfig
 
 if TYPE_CHECKING:
+    from torch import Tensor
+
+    from t2igan.gan.text.damsm.image import ImageEncoder
     from t2igan.gan.text.encoder import TextEncoder
 
 
@@ -35,6 +39,10 @@ class TextEncoderKind:
         """For `export`: a tokenizer.json whose padded ids the encoder's `forward` takes."""
         raise ModelError("This model's text encoder has no tokenizer, so it cannot be exported.")
 
+    def image_encoder(self, encoder: Any, state: "dict[str, Tensor]") -> "ImageEncoder | None":
+        """The other half of a pair, frozen."""
+        return None
+
 
 class Damsm(TextEncoderKind):
     is_pair = True
@@ -43,12 +51,19 @@ class Damsm(TextEncoderKind):
         return [BACKBONES[settings["backbone"]].weights]
 
     def rebuild(self, description: dict[str, Any]) -> "TextEncoder":
-        from t2igan.gan.text.lstm import LstmEncoder
+        from t2igan.gan.text.damsm.lstm import LstmEncoder
 
         return LstmEncoder(DamsmConfig(**description["config"]), description["vocabulary"])
 
     def tokenizer_file(self, encoder: Any) -> dict[str, Any]:
         return tokenizer_files.for_words(encoder.vocabulary, encoder.config.max_words)
+
+    def image_encoder(self, encoder: Any, state: "dict[str, Tensor]") -> "ImageEncoder":
+        from t2igan.gan.text.damsm.image import ImageEncoder
+
+        image = ImageEncoder(encoder.config, under("backbone", state))
+        image.projections.load_state_dict(under("projections", state))
+        return image.eval().requires_grad_(False)
 
 
 class Clip(TextEncoderKind):

@@ -8,10 +8,9 @@ from torch import Tensor
 from t2igan.gan.files.bundle import under, with_prefix
 from t2igan.gan.text.encoder import TextEncoder
 from t2igan.gan.text.kinds import TEXT_ENCODERS
-from t2igan.gan.text.lstm import LstmEncoder
 
 if TYPE_CHECKING:
-    from t2igan.gan.models.damsm.networks import ImageEncoder
+    from t2igan.gan.text.damsm.image import ImageEncoder
 
 
 @dataclass(frozen=True)
@@ -22,13 +21,7 @@ class Encoders:
 
     def image_encoder(self) -> "ImageEncoder | None":
         """Frozen. Only DAMSM has one."""
-        if not isinstance(self.text, LstmEncoder):
-            return None
-        from t2igan.gan.models.damsm.networks import ImageEncoder
-
-        encoder = ImageEncoder(self.text.config, under("backbone", self.image_state))
-        encoder.projections.load_state_dict(under("projections", self.image_state))
-        return encoder.eval().requires_grad_(False)
+        return TEXT_ENCODERS[self.text.description()["kind"]].image_encoder(self.text, self.image_state)
 
     def tensors(self) -> dict[str, Tensor]:
         return with_prefix("text", self.text.state_dict()) | with_prefix("image", self.image_state)

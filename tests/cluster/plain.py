@@ -6,10 +6,10 @@ from unittest import mock
 
 import torch
 
-from t2igan.gan.models.damsm.config import DamsmConfig
 from t2igan.gan.models.damsm.task import DamsmTask
 from t2igan.gan.models.msgan.config import MsganConfig
 from t2igan.gan.task import Batch, Progress, Task, Trainable, Update, without_gradients
+from t2igan.gan.text.damsm.config import DamsmConfig
 
 # Adam turns the last bit of a gradient near 0 into a step of up to the learning rate, 2e-4. A fault moves most
 # weights by about that much, so the mean difference is what tells.

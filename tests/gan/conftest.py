@@ -1,9 +1,9 @@
 import pytest
 import torch
 
-from t2igan.gan.models.damsm.config import DamsmConfig
 from t2igan.gan.models.damsm.task import DamsmTask
 from t2igan.gan.task import Batch
+from t2igan.gan.text.damsm.config import DamsmConfig
 
 CAPTIONS = ["red bird", "a small blue bird flies", "blue", "a red small bird"]
 

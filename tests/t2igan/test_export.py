@@ -21,13 +21,13 @@ from t2igan.cluster.run.series import write_files
 from t2igan.export import graph
 from t2igan.export.folder import FILES, export
 from t2igan.gan.files import bundle
-from t2igan.gan.models.damsm.config import DamsmConfig
 from t2igan.gan.nn.layers import to_pixels
 from t2igan.gan.registry import MODELS
 from t2igan.gan.snapshot import Snapshot
 from t2igan.gan.text.clip import ClipEncoder
+from t2igan.gan.text.damsm.config import DamsmConfig
+from t2igan.gan.text.damsm.lstm import LstmEncoder
 from t2igan.gan.text.kinds import TEXT_ENCODERS
-from t2igan.gan.text.lstm import LstmEncoder
 from t2igan.gan.text.pair import Encoders
 from t2igan.gan.text.vectors import VectorEncoder
 from t2igan.shards.plan import tidy

@@ -7,7 +7,7 @@ from pydantic import PositiveFloat, PositiveInt
 
 from t2igan.cluster.run.config.length import Length
 from t2igan.gan.config import GanConfig
-from t2igan.gan.models.damsm.config import DamsmConfig
+from t2igan.gan.text.damsm.config import DamsmConfig
 from t2igan.gan.text.kinds import TEXT_ENCODERS, TextEncoderKind
 
 

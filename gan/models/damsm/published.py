@@ -5,8 +5,8 @@ from pathlib import Path
 from t2igan.gan.errors import ModelError
 from t2igan.gan.files.bundle import with_prefix
 from t2igan.gan.files.torch_files import load_state
-from t2igan.gan.models.damsm.config import DamsmConfig
-from t2igan.gan.text.lstm import LstmEncoder
+from t2igan.gan.text.damsm.config import DamsmConfig
+from t2igan.gan.text.damsm.lstm import LstmEncoder
 from t2igan.gan.text.pair import Encoders
 
 

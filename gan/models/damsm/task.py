@@ -7,14 +7,14 @@ import torch
 from torch import Tensor, distributed, nn
 
 from t2igan.gan.files.bundle import with_prefix
-from t2igan.gan.models.damsm.config import DamsmConfig
 from t2igan.gan.models.damsm.losses import matching_loss, sentence_scores, word_scores
-from t2igan.gan.models.damsm.networks import ImageEncoder
 from t2igan.gan.nn.layers import to_unit_range
 from t2igan.gan.scores.alignment import r_precision
 from t2igan.gan.task import Batch, Task, Trainable, Update
+from t2igan.gan.text.damsm.config import DamsmConfig
+from t2igan.gan.text.damsm.image import ImageEncoder
+from t2igan.gan.text.damsm.lstm import LstmEncoder
 from t2igan.gan.text.encoder import Text
-from t2igan.gan.text.lstm import LstmEncoder
 from t2igan.gan.text.pair import Encoders
 
 

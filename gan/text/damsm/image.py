@@ -1,11 +1,11 @@
-"""DAMSM's image encoder. Its text encoder is `gan.text.lstm`."""
+"""DAMSM's image encoder."""
 
 from typing import NamedTuple
 
 from torch import Tensor, nn
 
-from t2igan.gan.models.damsm.config import BACKBONES, DamsmConfig
 from t2igan.gan.nn.backbones import FeatureMaps
+from t2igan.gan.text.damsm.config import BACKBONES, DamsmConfig
 
 
 class ImageFeatures(NamedTuple):

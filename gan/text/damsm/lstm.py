@@ -7,7 +7,7 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
-from t2igan.gan.models.damsm.config import DamsmConfig
+from t2igan.gan.text.damsm.config import DamsmConfig
 from t2igan.gan.text.encoder import Reading, Text, TextEncoder, padded
 from t2igan.gan.text.vocabulary import split_words
 

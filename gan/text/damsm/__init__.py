@@ -1,0 +1,1 @@
+"""DAMSM's two encoders. `gan.models.damsm` trains them."""
