@@ -43,17 +43,18 @@ def stream(
     consumed: int = 0,
     rank: int = 0,
     ranks: int = 1,
+    group_size: int = 1,
     flip: bool = True,
     threads: int = 1,
 ) -> Generator[Batch, None, None]:
     """One rank's part of each batch of `batch_size`, after all ranks together have `consumed` that many samples.
 
-    The parts are equal: where the batch does not divide, its first samples fill the last ones up. The stream never
-    ends, so no rank can run dry before another. Threads suffice: reading and decoding release the GIL.
+    The parts are equal, and whole groups: where the batch does not divide, its first samples fill the last ones up.
+    The stream never ends, so no rank runs dry before another. Threads suffice: reading and decoding release the GIL.
     """
     dataset.require_resolution(resolution)
     order, seeker = Order(dataset.manifest.splits["train"].images, seed), Seeker(dataset)
-    part = math.ceil(batch_size / ranks)
+    part = math.ceil(batch_size / (ranks * group_size)) * group_size
     places = [place % batch_size for place in range(rank * part, (rank + 1) * part)]
     fetcher, decoder = ThreadPoolExecutor(REQUESTS_AT_ONCE, "fetch"), ThreadPoolExecutor(threads, "decode")
     fetch = fetcher.map if seeker.is_remote else map

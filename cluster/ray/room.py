@@ -8,7 +8,7 @@ from t2igan.cluster.run.config.train import TrainConfig
 class Room:
     def __init__(self, config: TrainConfig, on_gpu: bool) -> None:
         self.on_gpu = on_gpu
-        self.counts = list(filter(config.divides_among, range(config.min_workers, config.workers + 1)))
+        self.counts = config.worker_counts
         self._demand: Demand | None = None
         self._aim = 0
 

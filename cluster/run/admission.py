@@ -38,6 +38,11 @@ def admitted(
     """
     _check_data(config, dataset)
     _check_folder(run)
+    if config.train.workers > config.train.groups and not run.checkpoints["gan"].steps():
+        raise RunError(
+            f"A batch of {config.train.batch_size} does not divide among {config.train.workers} workers in groups of "
+            f"{config.train.group_size}. Try train.batch_size={config.train.even_batch_size}."
+        )
     if config.train.compile is True and not machine.has_compiler():
         raise RunError("train.compile needs a C++ compiler. Install g++, name one in CXX, or set train.compile=false.")
     with lease.exclusive(run) as lost:
@@ -65,8 +70,8 @@ def admitted(
             _branch(origin, run)
         if start:
             start.store(run)
-        if is_new and config.train.notice:
-            say(config.train.notice)
+        for notice in config.train.notices:
+            say(notice)
         with lease.running(run, lost) as state:
             repair.saved_steps(run, say)
             run.stop_request.unlink(missing_ok=True)

@@ -27,8 +27,10 @@ class Engine:
         passes: int = 1,
         scale_loss: bool = False,
         wire: torch.dtype = torch.float32,
+        pass_weight: Tensor | None = None,
     ) -> None:
         self.trainable, self.ranks, self.passes, self.scale_loss = trainable, ranks, passes, scale_loss
+        self.pass_weight = pass_weight
         self.parameters = {name: p for name, p in trainable.module.named_parameters() if p.requires_grad}
         # ZeRO flattens all gradients together, which suits neither clipping some of them nor an unknown optimizer.
         self.sharded = zero_stage > 0 and not trainable.clipped and not trainable.optimizer
@@ -55,6 +57,8 @@ class Engine:
 
     def backward(self, loss: Tensor, when_packed: Callable[[Bucket], None] | None = Bucket.send) -> None:
         """With `when_packed=None`, the gradients stay on this rank."""
+        if self.pass_weight is not None:
+            loss = loss * self.pass_weight
         if self.scale_loss:
             loss = loss * self.counters["loss_scale"]
         if self.buckets and when_packed and self.deepspeed.is_last_pass:

@@ -22,7 +22,7 @@ class Meter:
         self._steps, self._wait, self._started = 0, 0.0, time.perf_counter()
 
     def add(self, logged: list[dict[str, Tensor]], wait_seconds: float) -> None:
-        for terms in logged:
+        for terms in filter(None, logged):
             values = torch.stack([term.float() for term in terms.values()])
             finite = values.isfinite()
             sums = torch.stack([values.where(finite, 0), finite.float(), (~finite).float()], dim=1)

@@ -52,6 +52,7 @@ class Phase:
     length: Length
     batch_size: int  # Over all ranks.
     passes: int = 1
+    groups: int | None = None  # Over all ranks, unless the ranks share one.
     publish_every: int
 
     def __init__(self, worker: Worker) -> None:
@@ -65,7 +66,7 @@ class Phase:
         steps = self.expected_steps(Done(), pixels_a_step / compiler.PIXELS_A_SECOND) or 0
         if compiler.is_wanted(config.train.compile, ranks.device, steps * pixels_a_step):
             compiler.compile_task(self.task)
-        return Stepper(self.task, config.train, ranks, self.passes, self.worker.say)
+        return Stepper(self.task, config.train, ranks, self.passes, self.worker.say, self.groups)
 
     def batches(self, done: Done) -> Generator[list[Batch], None, None]:
         """This rank's groups, for each step after those `done`."""
@@ -78,6 +79,7 @@ class Phase:
             consumed=done.images,
             rank=ranks.rank,
             ranks=ranks.count,
+            group_size=config.train.group_size if self.groups else 1,
             flip=config.data.flip,
             threads=min(MAX_DECODING_THREADS, machine.cores()) if ranks.device.type == "cuda" else 1,
         )
@@ -159,7 +161,7 @@ class GanPhase(Phase):
         super().__init__(worker)
         config = worker.config
         self.length, self.batch_size = config.train, config.train.batch_size
-        self.passes = config.train.groups // worker.ranks.count
+        self.groups, self.passes = config.train.groups, config.train.passes(worker.ranks.count)
         self.publish_every = config.eval.every or config.checkpoint.every
         self.encoders = encoders or _frozen_encoders(worker)
         self.task: GanTask = config.model.build_task(self.encoders, len(worker.dataset.manifest.classes))

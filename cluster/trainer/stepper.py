@@ -21,13 +21,23 @@ from t2igan.gan.task import Batch, Progress, Task, Update
 
 class Stepper:
     def __init__(
-        self, task: Task, config: TrainConfig, ranks: Ranks, passes: int = 1, say: Callable[[str], None] = print
+        self,
+        task: Task,
+        config: TrainConfig,
+        ranks: Ranks,
+        passes: int = 1,
+        say: Callable[[str], None] = print,
+        groups: int | None = None,
     ) -> None:
+        """Where the ranks have more passes than the batch has `groups`, the last ones are spare and weigh nothing."""
         self.task, self.seed, self.ranks, self.passes = task, config.seed, ranks, passes
+        self.groups = groups or passes * ranks.count
+        self._pass_weight = torch.ones((), device=ranks.device) if self.groups < passes * ranks.count else None
         self.dtype = precision.compute_type(config.precision, ranks.device)
         wire = precision.wire_type(config.gradient_bits, self.dtype, ranks.device)
+        scale_loss = self.dtype == torch.float16
         self.engines = {
-            name: Engine(trainable, ranks, config.zero_stage, passes, self.dtype == torch.float16, wire)
+            name: Engine(trainable, ranks, config.zero_stage, passes, scale_loss, wire, self._pass_weight)
             for name, trainable in task.networks.items()
         }
         self.buffers = Buffers(task)
@@ -48,13 +58,15 @@ class Stepper:
         plan = self.task.plan(progress.step)
         for engine in self.engines.values():
             engine.set_rate(progress)
-        for batch in groups if self.graphs else []:
-            self.graphs.prepare(batch, plan)  # type: ignore[union-attr]
+        if self.graphs:
+            self._weigh_pass(is_spare=False)
+            for batch in groups:
+                self.graphs.prepare(batch, plan)
         several = len(groups) > 1
         at_start = before_update = self.buffers.copy() if several else {}
 
         def begin(number: int, skipped: int) -> Pass:
-            group = 0 if self.task.spans_ranks else self.ranks.rank * self.passes + number
+            group = 0 if self.task.spans_ranks else self._group(number) % self.groups
             seed_torch(self.seed, progress.step, group, 0)  # So a checkpoint needs no random state.
             self.buffers.restore(at_start)
             updates = (self.graphs or self.eager)(groups[number], plan)
@@ -77,7 +89,7 @@ class Stepper:
                     return logged
                 if timed and not logged:
                     self.forward_seconds = self._time() - started
-                logged.append(self._finish_pass(*following, copy=several))
+                logged.append(self._finish_pass(*following, is_spare=self._group(number) >= self.groups))
                 del following
                 if several and number == 0:
                     after_update = self.buffers.copy()
@@ -85,11 +97,19 @@ class Stepper:
             before_update = after_update if several else {}
         raise AssertionError
 
-    def _finish_pass(self, update: Update, backward: Callable[[], None], copy: bool) -> dict[str, Tensor]:
+    def _group(self, number: int) -> int:
+        return self.ranks.rank * self.passes + number
+
+    def _weigh_pass(self, is_spare: bool) -> None:
+        if self._pass_weight is not None:
+            self._pass_weight.fill_(0 if is_spare else self.passes * self.ranks.count / self.groups)
+
+    def _finish_pass(self, update: Update, backward: Callable[[], None], is_spare: bool) -> dict[str, Tensor]:
         engine = self.engines[update.network]
-        terms = {f"{update.network}_loss": update.loss, **update.terms}
-        if copy and self.graphs:  # The next replay overwrites them.
+        terms = {} if is_spare else {f"{update.network}_loss": update.loss, **update.terms}
+        if self.passes > 1 and self.graphs:  # The next replay overwrites them.
             terms = {name: term.clone() for name, term in terms.items()}
+        self._weigh_pass(is_spare)
         backward()
         is_last = engine.deepspeed.is_last_pass
         engine.end_pass()

@@ -42,5 +42,5 @@ def test_a_task_that_reads_a_value_back_trains_eagerly(pair):
 
 def test_a_number_frozen_into_a_recording_is_found_by_a_later_trial(pair):
     replayed, _, said = pair(change=lambda loss, progress: progress.step * loss)
-    plain.step_through(replayed, range(1, 17, 2))
+    plain.step_through(replayed, range(1, 19, 2))
     assert len(said) == 2 and said[1].endswith("a replay differed from the eager step.")

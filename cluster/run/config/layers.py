@@ -25,11 +25,11 @@ def combined(presets: Sequence[Tables], own: Sequence[Tables]) -> RunConfig:
     tables = merged([*presets, *own])
     train = tables.setdefault("train", {})
     inherited = train.get("group_size")
-    if _batch_overrules_group([*presets, *own]):
+    if _batch_overrules_group([*presets, *own], train.get("batch_size")):
         _fit_group(train)
     config = RunConfig.model_validate(tables)
-    if inherited not in (None, config.train.group_size):
-        config.train.note_forced_group(inherited)
+    if inherited != config.train.group_size:
+        config.train.note_inherited_group(inherited)
     designed = merged(presets).get("train", {})
     if not (batch := designed.get("batch_size", designed.get("group_size"))):
         return config
@@ -44,20 +44,27 @@ def _in_groups(preset: Tables) -> Tables:
     return preset | {"train": train}
 
 
-def _batch_overrules_group(layers: Sequence[Tables]) -> bool:
+def _batch_overrules_group(layers: Sequence[Tables], batch: Any) -> bool:
+    """It does if it was given later, unless the group came with that very batch, as in a run's stored settings."""
+    is_given_later = False
     for train in (layer.get("train", {}) for layer in reversed(layers)):
-        if train.keys() & {"group_size", "batch_size", "accumulate"}:
-            return "group_size" not in train
+        if "group_size" in train:
+            return is_given_later and (batch is None or train.get("batch_size") != batch)
+        is_given_later |= bool(train.keys() & {"batch_size", "accumulate"})
     return False
 
 
 def _fit_group(train: dict[str, Any]) -> None:
-    """Takes the size nearest to the inherited one that divides each worker's pass."""
+    """Keeps the inherited size if the batch allows, and else takes the nearest that divides each worker's pass."""
     wanted, workers, passes = train.pop("group_size", None), train.get("workers", 1), train.get("accumulate", 1)
     if not all(map(is_count, (wanted, workers, passes))):
         return
     batch = train.setdefault("batch_size", wanted * workers)
-    if is_count(batch) and batch % (workers * passes) == 0 and (each := batch // (workers * passes)) > 1:
+    if not is_count(batch):
+        return
+    if batch % wanted == 0 and batch >= wanted * workers * passes:
+        train["group_size"] = wanted
+    elif batch % (workers * passes) == 0 and (each := batch // (workers * passes)) > 1:
         sizes = [size for size in range(2, min(each, 64 * wanted) + 1) if each % size == 0] or [each]
         train["group_size"] = min(sizes, key=lambda size: abs(math.log(size / wanted)))
 

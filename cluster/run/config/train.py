@@ -49,7 +49,7 @@ class TrainConfig(Length):
     max_restarts: NonNegativeInt = 3
     """Give up after this many restarts in a row that reach no new checkpoint."""
 
-    _notice: str = ""
+    _inherited_group_size: int | None = None
 
     @pydantic.model_validator(mode="before")
     @classmethod
@@ -65,16 +65,12 @@ class TrainConfig(Length):
         return {"group_size": max(2, batch // (workers * passes))} | fields
 
     @pydantic.model_validator(mode="after")
-    def _batch_divides(self) -> Self:
-        if self.batch_size % (unit := self.group_size * self.workers * self.accumulate):
+    def _batch_is_whole_groups(self) -> Self:
+        if self.batch_size % self.group_size:
             passes = f" × {self.accumulate} passes" if self.accumulate > 1 else ""
-            is_whole = self.batch_size % (self.group_size * self.accumulate) == 0
-            fewer = (
-                f"train.workers={math.gcd(self.groups // self.accumulate, self.workers)}, or in a new run " * is_whole
-            )
             raise ValueError(
                 f"a batch of {self.batch_size} does not divide among {self.workers} workers{passes} in groups of "
-                f"{self.group_size}; try {fewer}train.batch_size={max(1, round(self.batch_size / unit)) * unit}"
+                f"{self.group_size}; try train.batch_size={self.even_batch_size}"
             )
         if self.min_workers > self.workers:
             raise ValueError(f"min_workers ({self.min_workers}) is more than workers ({self.workers})")
@@ -89,16 +85,40 @@ class TrainConfig(Length):
     def groups(self) -> int:
         return self.batch_size // self.group_size
 
-    def divides_among(self, workers: int) -> bool:
-        return self.groups % workers == 0
+    @property
+    def even_batch_size(self) -> int:
+        """The nearest that gives every worker as many groups."""
+        unit = self.group_size * self.workers * self.accumulate
+        return max(1, round(self.batch_size / unit)) * unit
+
+    def passes(self, workers: int) -> int:
+        return math.ceil(self.groups / workers)
 
     @property
-    def notice(self) -> str:
-        """What to tell the user at the start, if anything."""
-        return self._notice
+    def worker_counts(self) -> list[int]:
+        """Those worth running with: the least and the most allowed, and each between that saves a pass."""
+        least, most = min(self.min_workers, self.groups), min(self.workers, self.groups)
+        counts = range(least, most + 1)
+        return [count for count in counts if count in (least, most) or self.passes(count) < self.passes(count - 1)]
 
-    def note_forced_group(self, inherited: int) -> None:
-        self._notice = (
-            f"A batch of {self.batch_size} on {self.workers} worker{'s' * (self.workers > 1)} makes train.group_size "
-            f"{self.group_size}, not {inherited}. That changes what BatchNorm and the wrong pairs see."
-        )
+    @property
+    def notices(self) -> list[str]:
+        """What to tell the user at the start."""
+        notices = []
+        if self._inherited_group_size not in (None, self.group_size):
+            notices.append(
+                f"A batch of {self.batch_size} on {self.workers} worker{'s' * (self.workers > 1)} makes "
+                f"train.group_size {self.group_size}, not {self._inherited_group_size}. "
+                "That changes what BatchNorm and the wrong pairs see."
+            )
+        if self.accumulate > self.passes(self.workers):
+            notices.append(f"train.accumulate changes nothing, since train.group_size is fixed at {self.group_size}.")
+        if (enough := math.ceil(self.groups / self.passes(self.workers))) < self.workers:
+            notices.append(
+                f"A worker takes whole groups, and the batch of {self.batch_size} is {self.groups} × "
+                f"{self.group_size}. So train.workers={self.workers} is no faster than {enough}."
+            )
+        return notices
+
+    def note_inherited_group(self, size: int | None) -> None:
+        self._inherited_group_size = size
