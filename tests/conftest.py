@@ -102,6 +102,18 @@ def browser():
 
 
 @pytest.fixture
+def page(browser):
+    page, troubles = browser.new_context().new_page(), []
+    page.on("pageerror", lambda error: troubles.append(error))
+    page.on("dialog", lambda dialog: troubles.append(dialog) or dialog.dismiss())
+    page.on("request", lambda r: r.url.startswith(("file:", "data:", "http://127.0.0.1")) or troubles.append(r.url))
+    yield page
+    assert not troubles and not page.locator("#injected").count()
+    assert page.evaluate("[...document.images].every(image => image.naturalWidth > 0)")
+    page.context.close()
+
+
+@pytest.fixture
 def cli(capsys):
     """Runs the command line in this process, and returns its exit code, stdout and stderr."""
     from t2igan.cli.app import main

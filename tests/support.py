@@ -27,6 +27,7 @@ REPOSITORY = Path(__file__).parent.parent
 REAL_DATA = Path(os.environ.get("T2IGAN_TEST_DATA", REPOSITORY.parent / "shared" / "data"))
 BIN = Path(sys.executable).parent
 LOOPBACK = "lo0" if sys.platform == "darwin" else "lo"
+MARKUP = "<img src=x onerror=alert(1)></script><b id=injected>{{7*7}} $x_$"
 
 # On top of the demo preset.
 TINY = [
@@ -101,6 +102,10 @@ def about(score):
 
 def files_of(folder):
     return {str(path.relative_to(folder)): path.read_bytes() for path in Path(folder).rglob("*") if path.is_file()}
+
+
+def fits_its_window(page):
+    return page.evaluate("document.documentElement.scrollWidth <= innerWidth")
 
 
 def free_port():

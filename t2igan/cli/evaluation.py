@@ -1,6 +1,7 @@
 """evaluate, report, study and tally."""
 
 import json as jsonlib
+import sys
 from pathlib import Path
 from typing import Annotated, Literal
 
@@ -106,7 +107,10 @@ def evaluate(
 
 
 def report(
-    *runs: str, out: Path = Path("report.html"), mosaic: Annotated[int, Parameter(validator=Number(gte=0, lte=50))] = 10
+    *runs: str,
+    out: Path = Path("report.html"),
+    mosaic: Annotated[int, Parameter(validator=Number(gte=0, lte=50))] = 10,
+    plugin: list[Path] | None = None,
 ) -> None:
     """Write one self-contained HTML page about one run, or several side by side.
 
@@ -118,9 +122,13 @@ def report(
         The page.
     mosaic
         Images along a side of the t-SNE mosaic. The paper has 50; 0 leaves it out.
+    plugin
+        A Python file that adds a model, or a measure. May be repeated.
     """
+    from t2igan.gan import plugins
     from t2igan.pages.report import write_report
 
+    plugins.load(plugin or ())
     print(write_report(runs, out, mosaic))
 
 
@@ -130,6 +138,7 @@ def study(
     out: Path = Path("study.html"),
     captions: Annotated[int, Parameter(validator=Number(gte=1, lte=1000))] = 50,
     seed: Annotated[int, Parameter(validator=Number(gte=0))] = 0,
+    plugin: list[Path] | None = None,
 ) -> None:
     """Write MS-GAN's user study: a blind page for the voters, and a key to keep from them.
 
@@ -145,9 +154,13 @@ def study(
         How many captions each voter judges.
     seed
         Decides the captions and the noise.
+    plugin
+        A Python file that adds a model. May be repeated.
     """
+    from t2igan.gan import plugins
     from t2igan.pages.study import write_study
 
+    plugins.load(plugin or ())
     print(*write_study(models, data, out, captions, seed), sep="\n")
 
 
@@ -165,7 +178,7 @@ def tally(key: Path, /, *votes: Path, json: bool = False) -> None:
     """
     from t2igan.pages.study import count_votes
 
-    result = count_votes(key, votes)
+    result = count_votes(key, votes, lambda note: print(note, file=sys.stderr))
     lines = [f"{share:6.2f}%  {model}" for model, share in result["pss"].items()]
     print(
         jsonlib.dumps(result)

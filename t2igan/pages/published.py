@@ -15,5 +15,8 @@ STANDARD_WEIGHTS = "6726825d"  # How their SHA-256 begins, as their file's name 
 
 def published_beside(score: Line, manifest: Manifest) -> str | None:
     if PROTOCOL.items() <= score.items() and score["extractor_sha256"].startswith(STANDARD_WEIGHTS):
-        return FIGURES.get((manifest.layout, manifest.splits["test"].images))
+        for (layout, images), figures in FIGURES.items():
+            # `prepare` merges copies of a picture, so a whole split can be a few images short.
+            if manifest.layout == layout and 0.99 * images <= manifest.splits["test"].images <= images:
+                return figures
     return None

@@ -12,13 +12,13 @@ import numpy as np
 from PIL import Image
 
 from t2igan.cluster.errors import RunError
-from t2igan.cluster.monitor.metrics import terms
 from t2igan.cluster.monitor.status import Status, read_status
 from t2igan.cluster.run.directory import Run
+from t2igan.cluster.run.journal import Line
 from t2igan.cluster.run.ranking import protocol
 from t2igan.gan.files import pictures
 from t2igan.gan.scores.registry import titles
-from t2igan.pages import charts, write_page
+from t2igan.pages import charts, curves, write_page
 from t2igan.pages.published import published_beside
 from t2igan.shards.dataset import Dataset
 from t2igan.shards.errors import DataError
@@ -37,10 +37,24 @@ class Entry:
     status: Status
     dataset: Dataset | None
     timeline: dict[int, Image.Image]
-    published: str | None
     step: int | None = None  # Of the snapshot that the pictures below come from.
     generated: list[Image.Image] = field(default_factory=list)
     mosaic: Image.Image | None = None
+
+    @property
+    def best_step(self) -> int | None:
+        """Of the snapshot that the run stands for, which is the latest if none is scored."""
+        return self.status.best_score["step"] if self.status.best_score else self.run.snapshots.latest()
+
+    @property
+    def score(self) -> Line:
+        """The best snapshot's: on the test split, or until it has one there, on the split that chose it."""
+        best = self.status.best_score or {}
+        return best.get("test", best)
+
+    @property
+    def published(self) -> str | None:
+        return published_beside(self.score, self.dataset.manifest) if self.dataset else None
 
 
 @dataclass
@@ -63,17 +77,16 @@ def write_report(locations: Sequence[str], out: Path, mosaic_side: int) -> Path:
     for entry in entries:
         if entry.dataset and entry.run.snapshots.steps():
             by_data[entry.dataset.manifest.fingerprint].append(entry)
-    protocols = {protocol(score) for run in runs for score in run.good_scores()}
+    plotted = [score for run in runs for score in run.good_scores()]
+    tabled = [entry.score for entry in entries if entry.score]
     return write_page(
         out,
         "report",
         entries=entries,
-        titles={
-            key: title for key, title in titles().items() if any(key in (e.status.best_score or {}) for e in entries)
-        },
-        mixed_protocols=len(protocols) > 1,
+        titles={key: title for key, title in titles().items() if any(key in entry.score for entry in entries)},
+        mixed_protocols=any(len(set(map(protocol, scores))) > 1 for scores in (plotted, tabled)),
         differences=_differing_settings(runs),
-        sections=_charts(runs),
+        sections=curves.sections(runs, [entry.colour for entry in entries], [entry.best_step for entry in entries]),
         comparisons=[_compare(group, mosaic_side) for group in by_data.values()],
     )
 
@@ -85,8 +98,7 @@ def _entry(run: Run, name: str, number: int) -> Entry:
     grids = run.sample_grids()
     steps = [list(grids)[place] for place in _spread(len(grids), TIMELINE_GRIDS)]
     timeline: dict[int, Any] = {step: Image.open(io.BytesIO(grids[step].read_bytes())) for step in steps}
-    published = published_beside(status.best_score, dataset.manifest) if status.best_score and dataset else None
-    return Entry(run, name, charts.colour(number), status, dataset, timeline, published)
+    return Entry(run, name, charts.colour(number), status, dataset, timeline)
 
 
 def _spread(count: int, most: int) -> list[int]:
@@ -98,23 +110,6 @@ def _differing_settings(runs: list[Run]) -> dict[str, list[Any]]:
     keys = dict.fromkeys(key for config in configs for key in config)
     values = {key: [config.get(key, "") for config in configs] for key in keys}
     return {key: row for key, row in values.items() if any(value != row[0] for value in row)}
-
-
-def _charts(runs: list[Run]) -> dict[str, dict[str, str]]:
-    headings = {"gan": "Losses and throughput", "encoder": "Encoder pretraining"}
-    curves: dict[str, Any] = {h: defaultdict(lambda: defaultdict(list)) for h in ("Scores", *headings.values())}
-    for number, run in enumerate(runs):
-        for score in run.good_scores():
-            for key in filter(score.__contains__, titles()):
-                curves["Scores"][f"{titles()[key]} ({score['extractor']})"][number].append((score["step"], score[key]))
-        for line in run.metrics.read():
-            for name, value in {"images a second": line["images_per_second"], **terms(line)}.items():
-                curves[headings[line["phase"]]][name][number].append((line["step"], value))
-    return {
-        heading: {title: charts.line_chart(by_run) for title, by_run in section.items()}
-        for heading, section in curves.items()
-        if section
-    }
 
 
 def _compare(entries: list[Entry], mosaic_side: int) -> Comparison:

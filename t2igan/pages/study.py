@@ -1,12 +1,13 @@
 """MS-GAN's user study (§4.2): voters pick, for each caption, the image that fits it best."""
 
+import contextlib
 import json
 import random
 import uuid
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 from PIL import Image
 
@@ -17,6 +18,13 @@ from t2igan.gan.files import pictures
 from t2igan.pages import write_page
 from t2igan.shards.sources.folder import read_text
 from t2igan.shards.stream import fixed_batch
+
+
+class Ballot(NamedTuple):
+    time: tuple[float, float]  # Of its last change, and of its file for pages that did not record one.
+    path: Path
+    voter: str
+    votes: list[int]  # Models, by their numbers.
 
 
 def write_study(models: Sequence[str], data: str | None, out: Path, captions: int, seed: int) -> tuple[Path, Path]:
@@ -49,23 +57,15 @@ def write_study(models: Sequence[str], data: str | None, out: Path, captions: in
     return out, key_file
 
 
-def count_votes(key_file: Path, vote_files: Sequence[Path]) -> dict[str, Any]:
-    """The perceptual similarity score: each model's percentage of the votes. A voter's fullest file counts, once."""
+def count_votes(key_file: Path, vote_files: Sequence[Path], say: Callable[[str], None]) -> dict[str, Any]:
+    """The perceptual similarity score: each model's percentage of the votes. A voter's latest votes count, once."""
     key = _read(key_file, "the key of a study", {"study", "models", "orders"})
     ballots: dict[str, list[int]] = {}
-    for path in vote_files:
-        ballot = _read(path, "a voter's file", {"study", "voter", "choices"})
-        if ballot["study"] != key["study"]:
-            raise RunError(f"{path} is from another study than {key_file}.")
-        choices, allowed = ballot["choices"], [None, *range(len(key["models"]))]
-        if (
-            not isinstance(choices, list)
-            or len(choices) != len(key["orders"])
-            or any(c not in allowed for c in choices)
-        ):
-            raise RunError(f"{path} is damaged: it should hold one choice for each caption.")
-        votes = [order[int(choice)] for order, choice in zip(key["orders"], choices, strict=True) if choice is not None]
-        ballots[str(ballot["voter"])] = max(votes, ballots.get(str(ballot["voter"]), []), key=len)
+    for _, path, voter, votes in sorted((_ballot(path, key, key_file) for path in vote_files), key=lambda b: b.time):
+        if votes:
+            ballots[voter] = votes
+        else:
+            say(f"{path} holds no votes, and is not counted.")
     counts = Counter(model for votes in ballots.values() for model in votes)
     if not counts:
         raise RunError("There are no votes. Give the files that the voters saved, after the key.")
@@ -73,9 +73,20 @@ def count_votes(key_file: Path, vote_files: Sequence[Path]) -> dict[str, Any]:
     return {"voters": len(ballots), "votes": counts.total(), "pss": shares}
 
 
+def _ballot(path: Path, key: dict[str, Any], key_file: Path) -> Ballot:
+    fields = _read(path, "a voter's file", {"study", "voter", "choices"})
+    if fields["study"] != key["study"]:
+        raise RunError(f"{path} is from another study than {key_file}.")
+    choices, changed, allowed = fields["choices"], fields.get("changed", 0), [None, *range(len(key["models"]))]
+    is_whole = isinstance(changed, int) and isinstance(choices, list) and len(choices) == len(key["orders"])
+    if not is_whole or any(choice not in allowed for choice in choices):
+        raise RunError(f"{path} is damaged: it should hold one choice for each caption.")
+    votes = [order[int(choice)] for order, choice in zip(key["orders"], choices, strict=True) if choice is not None]
+    return Ballot((changed, path.stat().st_mtime), path, str(fields["voter"]), votes)
+
+
 def _read(path: Path, what: str, keys: set[str]) -> dict[str, Any]:
-    try:
-        fields = json.loads(read_text(path))
-        return {key: fields[key] for key in keys}
-    except (ValueError, KeyError, TypeError):
-        raise RunError(f"{path} is not {what}.") from None
+    with contextlib.suppress(ValueError):
+        if isinstance(fields := json.loads(read_text(path)), dict) and keys <= fields.keys():
+            return fields
+    raise RunError(f"{path} is not {what}.")
