@@ -1,6 +1,8 @@
 """A trained generator with all that it needs: saved, loaded and run."""
 
 import functools
+import hashlib
+import itertools
 from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
@@ -32,6 +34,16 @@ class Rendering(NamedTuple):
 class Sampling:
     truncation: float | None = None  # Noise is drawn within this many standard deviations.
     condition_samples: int = 1  # PPAN's n: the code is the mean of this many draws (eq. 2).
+    same_noise: bool = False  # The noise follows from the seed alone, whatever the caption.
+
+
+class Wish(NamedTuple):
+    """All that decides one of a snapshot's images."""
+
+    caption: str
+    seed: int
+    sampling: Sampling = Sampling()
+    vector: np.ndarray | None = None  # For a model that takes one in place of the caption.
 
 
 def default_device() -> torch.device:
@@ -82,12 +94,38 @@ class Snapshot:
         epsilon = torch.cat([normal[:condition], normal[size:]]).view(sampling.condition_samples, condition).mean(dim=0)
         return torch.cat([epsilon, normal[condition:size]])
 
+    def noise_for(self, wish: Wish) -> Tensor:
+        """Captions that share their noise share a pose and a background, and a set of them has a far worse FID."""
+        if wish.sampling.same_noise:
+            return self.noise(wish.seed, wish.sampling)
+        if wish.vector is None:  # The words as they are read, so that what has no effect has none here either.
+            text = " ".join(self.encoders.text.read(wish.caption).words).encode(errors="replace")
+        else:
+            text = wish.vector.astype("<f4").tobytes()
+        return self.noise(int.from_bytes(hashlib.sha256(b"%d %b" % (wish.seed, text)).digest()), wish.sampling)
+
     @torch.inference_mode()
-    def render(self, text: Text, seeds: Sequence[int], sampling: Sampling | None = None) -> Rendering:
-        noise = torch.stack([self.noise(seed, sampling or Sampling()) for seed in seeds]).to(self.device)
-        generated = self.generator(text, noise)
+    def render(self, text: Text, wishes: Sequence[Wish]) -> Rendering:
+        generated = self.generator(text, torch.stack([self.noise_for(wish) for wish in wishes]).to(self.device))
         pixels = {images.shape[-1]: to_pixels(images) for images in generated.images}
         return Rendering(pixels, generated.attention)
+
+    @property
+    def batch_size(self) -> int:
+        """Kernels round differently at different batch sizes. So that an image does not depend on its neighbours even
+        in the last bit, the batch size is fixed: one on a CPU, which gains little from more, and padded on a GPU.
+        """
+        return 1 if self.device.type == "cpu" else GPU_BATCH
+
+    def draw(self, wishes: Sequence[Wish]) -> dict[int, Tensor]:
+        """By size, on the host."""
+        parts = []
+        for batch in itertools.batched(wishes, self.batch_size):
+            batch += batch[-1:] * (self.batch_size - len(batch))
+            vectors = [wish.vector for wish in batch if wish.vector is not None]
+            text = self.encode([wish.caption for wish in batch], np.stack(vectors) if vectors else None)
+            parts.append(self.render(text, batch).pixels)
+        return {side: torch.cat([part[side] for part in parts])[: len(wishes)].cpu() for side in parts[0]}
 
     def generate(
         self,
@@ -96,15 +134,6 @@ class Snapshot:
         sampling: Sampling | None = None,
         vectors: np.ndarray | None = None,
     ) -> dict[int, Tensor]:
-        """One image a caption, by size, on the host.
-
-        Kernels round differently at different batch sizes. So that an image does not depend on its neighbours even
-        in the last bit, the batch size is fixed: one on a CPU, which gains little from more, and padded on a GPU.
-        """
-        size = 1 if self.device.type == "cpu" else GPU_BATCH
-        parts = []
-        for start in range(0, len(captions), size):
-            rows = [min(row, len(captions) - 1) for row in range(start, start + size)]
-            text = self.encode([captions[row] for row in rows], None if vectors is None else vectors[rows])
-            parts.append(self.render(text, [seeds[row] for row in rows], sampling).pixels)
-        return {side: torch.cat([part[side] for part in parts])[: len(captions)].cpu() for side in parts[0]}
+        """One image a caption."""
+        rows = zip(captions, seeds, [None] * len(captions) if vectors is None else vectors, strict=True)
+        return self.draw([Wish(caption, seed, sampling or Sampling(), vector) for caption, seed, vector in rows])

@@ -3,21 +3,24 @@
 import itertools
 import re
 import warnings
+from collections import Counter
 from collections.abc import Callable, Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, Self
+from typing import TYPE_CHECKING, Any, NamedTuple, Self
 
 import numpy as np
 from PIL import Image
 
-import t2igan
 from t2igan.cluster.errors import RunError
-from t2igan.gan.errors import CaptionWarning
+from t2igan.gan.errors import CaptionWarning, ModelError
 from t2igan.gan.files import pictures
+from t2igan.shards import storage
 from t2igan.shards.sources.folder import read_lines
 
 if TYPE_CHECKING:
+    from t2igan.gan.snapshot import Wish
     from t2igan.model import Model
 
 MAX_GRID_IMAGES = 1024
@@ -46,8 +49,15 @@ class Order:
         return cls(all_captions, vectors, **rest)
 
 
+class Made(NamedTuple):
+    name: str
+    picture: Image.Image
+    wish: "Wish | None" = None  # To be written into its file.
+    caption: str | None = None  # In the grid, if it belongs there.
+
+
 def write_images(
-    location: str,
+    model: "Model",
     order: Order,
     out: Path,
     all_scales: bool,
@@ -56,74 +66,99 @@ def write_images(
     attention: bool,
     say: Callable[[str], None],
 ) -> Iterator[Path]:
+    """Captions that cannot be drawn raise only once the others are written."""
     if interpolate and (len(order.captions) != 2 or order.count > 1 or all_scales or attention):
         raise RunError("--interpolate takes exactly two captions, and none of --count, --all-scales and --attention.")
     if grid and len(order.captions) * order.count > MAX_GRID_IMAGES:
         raise RunError(f"A grid holds at most {MAX_GRID_IMAGES} images.")
-    model = t2igan.load(location)
-    model.check_vectors(len(order.captions), order.vectors)
+    wishes = model.wishes(order.captions, order.seed, order.count, vectors=order.vectors, **order.sampling)
     if attention:
         model.require_attention()
-    for note in [note for caption in dict.fromkeys(order.captions) for note in model.review(caption)]:
-        say(note)
+    unusable = _review(model, order.captions, say, must_all_do=bool(interpolate) or len(order.captions) == 1)
+    if interpolate:
+        made = _interpolation(model, order, interpolate)
+    else:
+        made = _images(model, _named(order, wishes, unusable), all_scales, attention)
 
     cells = []
-    with warnings.catch_warnings(action="ignore", category=CaptionWarning):
-        made = (
-            _interpolation(model, order, interpolate) if interpolate else _images(model, order, all_scales, attention)
-        )
-        for name, picture, caption in made:
-            yield _save(out, name, picture)
-            if grid and caption is not None:
-                cells.append((picture, caption))
-    if grid:
-        columns = interpolate or order.count
-        sheet = pictures.captioned_grid(*zip(*cells, strict=True), columns=columns if 1 < columns <= 16 else None)  # type: ignore[arg-type, misc]
-        yield _save(out, "grid", sheet)
+    with ThreadPoolExecutor() as writers:  # One lot is written while the next is drawn.
+        written: Iterator[Path] = iter(())
+        for lot in itertools.batched(made, IMAGES_AT_ONCE):
+            yield from written
+            written = writers.map(lambda each: _save(out, each, model.step), lot)
+            cells += [each for each in lot if grid and each.caption is not None]
+        yield from written
+    if cells:
+        width = interpolate or order.count
+        images, captions = [cell.picture for cell in cells], [cell.caption or "" for cell in cells]
+        sheet = pictures.captioned_grid(images, captions, columns=width if 1 < width <= 16 else None)
+        yield _save(out, Made("grid", sheet), model.step)
+    if unusable:
+        raise RunError(f"{len(unusable):,} of {len(order.captions):,} captions, listed above, could not be drawn.")
 
 
-Made = Iterator[tuple[str, Image.Image, str | None]]  # A file's name, its picture, and its caption in the grid if any.
+def name_of(wish: "Wish", seed_digits: int = 1) -> str:
+    words = "-".join(re.findall(r"\w+", wish.caption.lower()))[:48].strip("-")
+    return f"{words}-seed{wish.seed:0{seed_digits}d}"
 
 
-def _images(model: "Model", order: Order, all_scales: bool, attention: bool) -> Made:
+def labelled_png(picture: Image.Image, wish: "Wish", step: int) -> bytes:
+    """Its text fields say how to make it again."""
+    sampling = {key: value for key, value in vars(wish.sampling).items() if value != getattr(type(wish.sampling), key)}
+    return pictures.png(picture, caption=wish.caption, seed=wish.seed, step=step, **sampling)
+
+
+def _review(model: "Model", captions: list[str], say: Callable[[str], None], must_all_do: bool) -> set[int]:
+    """The places of those that cannot be drawn."""
+    unusable, notes = dict[int, str](), dict[str, None]()
+    for row, caption in enumerate(captions):
+        try:
+            notes |= dict.fromkeys(model.review(caption))
+        except ModelError as error:
+            if must_all_do:
+                raise
+            unusable[row] = f"Caption {row + 1} is left out. {error}"
+    for note in *notes, *unusable.values():
+        say(note)
+    return set(unusable)
+
+
+def _named(order: Order, wishes: "Iterator[Wish]", unusable: set[int]) -> "Iterator[tuple[str, Wish]]":
+    """A caption that is given again goes on with the next seeds, so that no two files are the same image."""
     digits, seed_digits = max(4, len(str(len(order.captions)))), len(str(order.seed + order.count - 1))
-    seeds_at_once = min(order.count, IMAGES_AT_ONCE)
-    rows_at_once = IMAGES_AT_ONCE // seeds_at_once
-    end = order.seed + order.count
-    for first_row, first_seed in itertools.product(
-        range(0, len(order.captions), rows_at_once), range(order.seed, end, seeds_at_once)
-    ):
-        rows = range(first_row, min(first_row + rows_at_once, len(order.captions)))
-        seeds = range(first_seed, min(first_seed + seeds_at_once, end))
-        vectors = None if order.vectors is None else order.vectors[rows]
-        captions = [order.captions[row] for row in rows]
-        by_size = model.generate_all_sizes(captions, seed=seeds[0], count=len(seeds), vectors=vectors, **order.sampling)
-        for place, (row, seed) in enumerate(itertools.product(rows, seeds)):
-            caption = order.captions[row]
-            name = f"{row:0{digits}d}-{_slug(caption)}-seed{seed:0{seed_digits}d}"
-            yield name, by_size[model.sizes[-1]][place], caption
+    drawn = Counter[str]()
+    for place, wish in enumerate(wishes):
+        if (row := place // order.count) in unusable:
+            continue
+        if wish.vector is None and not wish.sampling.same_noise:
+            wish = wish._replace(seed=order.seed + drawn[wish.caption])
+            drawn[wish.caption] += 1
+        yield f"{row:0{digits}d}-{name_of(wish, seed_digits)}", wish
+
+
+def _images(model: "Model", named: "Iterator[tuple[str, Wish]]", all_scales: bool, attention: bool) -> Iterator[Made]:
+    for lot in itertools.batched(named, IMAGES_AT_ONCE):
+        by_size = model.draw([wish for _, wish in lot])
+        for place, (name, wish) in enumerate(lot):
+            yield Made(name, by_size[model.sizes[-1]][place], wish, wish.caption)
             for size in model.sizes[:-1] if all_scales else []:
-                yield f"{name}-{size}px", by_size[size][place], None
+                yield Made(f"{name}-{size}px", by_size[size][place], wish)
             if attention:
-                yield f"{name}-attention", model.attention(caption, seed=seed, **order.sampling), None
+                yield Made(f"{name}-attention", model.attention_for(wish))
 
 
-def _interpolation(model: "Model", order: Order, steps: int) -> Made:
-    first, second = order.captions
-    frames = model.interpolate(first, second, steps, seed=order.seed, vectors=order.vectors, **order.sampling)
+def _interpolation(model: "Model", order: Order, steps: int) -> Iterator[Made]:
+    (first, second), sampling = order.captions, {k: v for k, v in order.sampling.items() if k != "same_noise"}
+    with warnings.catch_warnings(action="ignore", category=CaptionWarning):  # The review has said it.
+        frames = model.interpolate(first, second, steps, seed=order.seed, vectors=order.vectors, **sampling)
     captions = [first, *(f"{step / (steps - 1):.0%}" for step in range(1, steps - 1)), second]
     for step, (frame, caption) in enumerate(zip(frames, captions, strict=True)):
-        yield f"interpolation-{step:04d}-seed{order.seed}", frame, caption
+        yield Made(f"interpolation-{step:04d}-seed{order.seed}", frame, caption=caption)
 
 
-def _slug(caption: str) -> str:
-    return "-".join(re.findall(r"\w+", caption.lower()))[:48].strip("-")
-
-
-def _save(folder: Path, name: str, picture: Image.Image) -> Path:
-    content = pictures.png(picture)
-    names = itertools.chain([f"{name}.png"], (f"{name}_{copy}.png" for copy in itertools.count(2)))
+def _save(folder: Path, made: Made, step: int) -> Path:
+    content = labelled_png(made.picture, made.wish, step) if made.wish else pictures.png(made.picture)
+    names = itertools.chain([f"{made.name}.png"], (f"{made.name}_{copy}.png" for copy in itertools.count(2)))
     path = next(path for path in map(folder.joinpath, names) if not path.exists() or path.read_bytes() == content)
-    folder.mkdir(parents=True, exist_ok=True)
-    path.write_bytes(content)
+    storage.write_atomically(path, content)
     return path

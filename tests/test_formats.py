@@ -27,7 +27,7 @@ def test_todays_formats_are_among_them(cli):
 
 @each_run
 def test_a_snapshot_makes_the_image_that_it_made_then(stored):
-    (image,) = t2igan.load(stored).generate("a large red circle on a blue background", seed=1)
+    (image,) = t2igan.load(stored).generate("a large red circle on a blue background", seed=1, same_noise=True)
     then = np.asarray(Image.open(stored.with_suffix(".png")), dtype=int)
     assert then.std() > 5 and np.abs(np.asarray(image) - then).max() <= 1
 

@@ -1,6 +1,5 @@
 """Turns a chunk of images into features. A replica of the pool does nothing else."""
 
-import contextlib
 import functools
 from collections.abc import Iterator, Sequence
 from itertools import groupby, islice
@@ -14,6 +13,7 @@ from torch import Tensor, nn
 from t2igan.cluster import machine
 from t2igan.cluster.batches import pixels_on
 from t2igan.cluster.evaluation.chunks import Chunk, Drawing, Findings, Pairs, Shards
+from t2igan.gan.nn.exact import full_precision
 from t2igan.gan.nn.layers import to_pixels, to_unit_range
 from t2igan.gan.scores.judges import OWN_ENCODERS, Judge
 from t2igan.gan.scores.protocols import PROTOCOLS
@@ -96,17 +96,6 @@ class FeatureWorker:
         encoder = self._snapshot(drawing).encoders.image_encoder()
         assert encoder is not None, "only asked of snapshots that have one"
         return encoder.to(self.device)
-
-
-@contextlib.contextmanager
-def full_precision(device: torch.device) -> Iterator[None]:
-    """Without TF32 or autocast, so that a GPU's scores agree with a CPU's. The caller's settings come back after."""
-    backends: list[Any] = [torch.backends.cuda.matmul, torch.backends.cudnn.conv, torch.backends.cudnn.rnn]
-    with contextlib.ExitStack() as stack, torch.autocast(device.type, enabled=False):
-        for backend in backends:
-            stack.callback(setattr, backend, "fp32_precision", backend.fp32_precision)
-            backend.fp32_precision = "ieee"
-        yield
 
 
 def _open(shards: Shards) -> Dataset:

@@ -22,7 +22,7 @@ from t2igan.gan.files import bundle, pictures
 from t2igan.gan.snapshot import Snapshot
 from t2igan.gan.task import Batch, GanTask, Progress, Task
 from t2igan.gan.text.pair import Encoders
-from t2igan.gan.text.vocabulary import build_vocabulary
+from t2igan.gan.text.vocabulary import build_vocabulary, describe_omissions
 from t2igan.shards import storage
 from t2igan.shards.dataset import Dataset
 from t2igan.shards.stream import fixed_batch, stream
@@ -175,6 +175,9 @@ class GanPhase(Phase):
         self.task.initialise()
         if (step := worker.run.warm_start.latest()) is not None:
             worker.say(warm_start.copy_into(self.task, worker.run.warm_start[step]))
+        vocabulary = self.encoders.text.vocabulary if worker.ranks.leads else ()
+        if vocabulary and (omissions := describe_omissions(vocabulary, worker.dataset.captions("train"))):
+            worker.say(omissions)
         numbers = range(min(CALIBRATION_IMAGES, worker.dataset.manifest.splits["train"].captions))
         self.task.fit_captions(worker.ranks.from_leader(lambda: fixed_batch(worker.dataset, "train", numbers).captions))
 

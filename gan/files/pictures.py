@@ -8,7 +8,7 @@ from collections.abc import Sequence
 from typing import TYPE_CHECKING
 
 import numpy as np
-from PIL import Image, ImageDraw, ImageFont
+from PIL import Image, ImageDraw, ImageFont, PngImagePlugin
 
 if TYPE_CHECKING:
     from torch import Tensor
@@ -22,9 +22,11 @@ def to_pictures(pixels: "Tensor") -> list[Image.Image]:
     return [Image.fromarray(array) for array in pixels.permute(0, 2, 3, 1).cpu().numpy()]
 
 
-def png(picture: Image.Image) -> bytes:
-    encoded = io.BytesIO()
-    picture.save(encoded, "PNG", compress_level=1)
+def png(picture: Image.Image, **labels: object) -> bytes:
+    encoded, text = io.BytesIO(), PngImagePlugin.PngInfo()
+    for key, value in labels.items():
+        text.add_text(key, str(value).encode(errors="replace").decode())
+    picture.save(encoded, "PNG", compress_level=1, pnginfo=text)
     return encoded.getvalue()
 
 

@@ -38,6 +38,7 @@ class Reading:
 
 class TextEncoder(nn.Module):
     size: int
+    vocabulary: Sequence[str] = ()  # Padding, then the words that it knows, if it leaves out others.
 
     def description(self) -> dict[str, Any]:
         """JSON from which its `TextEncoderKind`, named under "kind", rebuilds this encoder."""

@@ -23,3 +23,18 @@ def build_vocabulary(captions: Iterable[str]) -> list[str]:
     for caption in captions:
         counts.update(split_words(caption))
     return [PADDING, *sorted(counts, key=lambda word: (-counts[word], word))[: MAX_VOCABULARY - 1]]
+
+
+def describe_omissions(vocabulary: Iterable[str], captions: Iterable[str]) -> str | None:
+    """How much of the captions an encoder with this vocabulary will never see, if anything."""
+    known, unknown, total, emptied = set(vocabulary), Counter[str](), 0, 0
+    for words in map(split_words, captions):
+        unknown.update(missing := [word for word in words if word not in known])
+        total, emptied = total + len(words), emptied + (len(missing) == len(words))
+    if not unknown:
+        return None
+    return (
+        f"The text encoder lacks {len(unknown):,} of the training captions' words, such as "
+        f"{', '.join(word for word, _ in unknown.most_common(5))}. That leaves out {unknown.total():,} of {total:,} "
+        f"uses of a word ({unknown.total() / total:.1%}), and the whole of {emptied:,} captions."
+    )

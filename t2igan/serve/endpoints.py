@@ -1,92 +1,58 @@
 """The HTTP API of one run or snapshot. No request names a path."""
 
+import asyncio
 import base64
-import itertools
 import threading
-import warnings
-from typing import Annotated
+from collections.abc import Awaitable
+from typing import TYPE_CHECKING, Annotated
 
-import pydantic
-from fastapi import APIRouter, HTTPException
+from fastapi import APIRouter, Body, HTTPException, Request
+from PIL import Image
 
-import t2igan
-from t2igan import scoring
+from t2igan import generation, scoring
 from t2igan.cluster.evaluation.collector import Collector, in_this_process
 from t2igan.cluster.evaluation.record import record
 from t2igan.cluster.evaluation.request import of_snapshot
-from t2igan.cluster.run.config.evaluation import MeasureName
 from t2igan.cluster.run.directory import Run
 from t2igan.cluster.run.journal import Line
-from t2igan.gan.errors import CaptionWarning
-from t2igan.gan.files import pictures
-from t2igan.gan.settings import Settings
+from t2igan.serve.messages import MAX_IMAGES, GenerateAnswer, GenerateRequest, Picture, ScoreRequest
+from t2igan.serve.studio import Studio
 
-MAX_IMAGES, MAX_SAMPLES = 64, 50_000
+if TYPE_CHECKING:
+    from t2igan.gan.snapshot import Wish
+    from t2igan.model import Model
 
-
-class GenerateRequest(Settings):
-    captions: list[Annotated[str, pydantic.Field(min_length=1)]] = pydantic.Field(min_length=1)
-    """The texts to draw."""
-    count: pydantic.PositiveInt = 1
-    """Images for each caption. A request may ask for 64 in all."""
-    seed: int = 0
-    """The seed of each caption's first image; the others count up from it."""
-    truncation: float | None = None
-    """Draw noise within this many standard deviations."""
+CLIENT_LEFT = 499
 
 
-class Picture(Settings):
-    caption: str
-    seed: int
-    png: str
+def endpoints(model: "Model", run: Run, data: str | None) -> APIRouter:
+    router, studio = APIRouter(), Studio(model)
+    origin, extract, evaluating = scoring.Origin.of(model.path), in_this_process(), threading.Lock()
+    drawing = Body(openapi_examples={"small": {"value": {"captions": [model.example_caption], "count": 2}}})
+    measuring = Body(openapi_examples={"small": {"value": {"samples": 16, "measures": ["kid"]}}})
 
+    def encoded(wish: "Wish", image: Image.Image) -> Picture:
+        png = base64.b64encode(generation.labelled_png(image, wish, model.step)).decode()
+        return Picture(caption=wish.caption, seed=wish.seed, name=f"{generation.name_of(wish)}.png", png=png)
 
-class GenerateAnswer(Settings):
-    step: int
-    """The snapshot's training step."""
-    images: list[Picture]
-    """Each has its caption, its seed, and png: the file in base64."""
-    warnings: list[str]
-    """Unknown words, and captions that were cut."""
-
-
-class ScoreRequest(Settings):
-    step: int | None = None
-    """Which of the run's snapshots. By default, the one that generates."""
-    samples: int | None = pydantic.Field(None, ge=2, le=MAX_SAMPLES)
-    """Images to generate. By default, the run's eval.samples."""
-    measures: tuple[MeasureName, ...] = ()
-    """Beyond FID and IS: kid, precision_recall, r_precision, clip_score, vs, class_is."""
-    seed: pydantic.NonNegativeInt = 0
-    """Decides the noise."""
-
-
-def endpoints(location: str, data: str | None) -> APIRouter:
-    model, run, router = t2igan.load(location), Run(location), APIRouter()
-    origin, collector = scoring.Origin.of(model.path), Collector(in_this_process())
-    generating, evaluating = threading.Lock(), threading.Lock()
-    warnings.simplefilter("ignore", CaptionWarning)  # They go to the caller instead.
+    async def picture(wish: "Wish") -> Picture:
+        return await asyncio.to_thread(encoded, wish, await studio.order(wish))
 
     @router.post("/generate")
-    def generate(request: GenerateRequest) -> GenerateAnswer:
+    async def generate(request: Annotated[GenerateRequest, drawing], connection: Request) -> GenerateAnswer:
         """Images for a batch of captions: the same ones that `t2igan generate` makes."""
-        if len(request.captions) * request.count > MAX_IMAGES:
-            raise HTTPException(422, f"A request may ask for at most {MAX_IMAGES} images.")
-        with generating:
-            notes = [note for caption in request.captions for note in model.review(caption)]
-            made = model.generate(
-                request.captions, seed=request.seed, count=request.count, truncation=request.truncation
-            )
-        asked = itertools.product(request.captions, range(request.seed, request.seed + request.count))
-        images = [
-            Picture(caption=caption, seed=seed, png=base64.b64encode(pictures.png(picture)).decode())
-            for (caption, seed), picture in zip(asked, made, strict=True)
-        ]
+        if (asked := len(request.captions) * request.count) > MAX_IMAGES:
+            raise HTTPException(422, f"That makes {asked:,} images. Ask for at most {MAX_IMAGES} at a time.")
+        wishes = list(model.wishes(**request.model_dump()))
+        notes = [note for caption in dict.fromkeys(request.captions) for note in model.review(caption)]
+        images = await _unless_abandoned(connection, asyncio.gather(*map(picture, wishes)))
         return GenerateAnswer(step=model.step, images=images, warnings=notes)
 
-    @router.post("/score")
-    def score(request: ScoreRequest) -> Line:
-        """Scores a snapshot on the test split, and answers when that is done. One runs at a time; another gets 429."""
+    def measure(request: ScoreRequest, abandoned: threading.Event) -> Line:
+        def go_on(*_: object) -> None:
+            if abandoned.is_set():
+                raise HTTPException(CLIENT_LEFT)
+
         snapshot = model.path
         if request.step is not None and request.step != model.step:
             if request.step not in run.snapshots.steps():
@@ -97,9 +63,21 @@ def endpoints(location: str, data: str | None) -> APIRouter:
         try:
             config = origin.config(samples=request.samples, measures=request.measures)
             work = of_snapshot(snapshot, origin.dataset(data), config, seed=request.seed, cache_gb=origin.cache_gb)
-            return record(work, collector.evidence(work))
+            return record(work, Collector(extract, go_on).evidence(work))
         finally:
             evaluating.release()
+
+    @router.post("/score")
+    async def score(request: Annotated[ScoreRequest, measuring], connection: Request) -> Line:
+        """Scores a snapshot on the test split, and answers when that is done. One runs at a time; another gets 429.
+
+        Closing the connection ends the work.
+        """
+        abandoned = threading.Event()
+        try:
+            return await _unless_abandoned(connection, asyncio.to_thread(measure, request, abandoned))
+        finally:
+            abandoned.set()
 
     @router.get("/scores")
     def scores() -> list[Line]:
@@ -107,3 +85,13 @@ def endpoints(location: str, data: str | None) -> APIRouter:
         return run.scores.read()
 
     return router
+
+
+async def _unless_abandoned[T](connection: Request, work: Awaitable[T]) -> T:
+    """Cancels the work if the client leaves. Once the body is read, that is the only message that can follow."""
+    working, leaving = asyncio.ensure_future(work), asyncio.ensure_future(connection.receive())
+    await asyncio.wait([working, leaving], return_when=asyncio.FIRST_COMPLETED)
+    leaving.cancel()
+    if working.cancel():
+        raise HTTPException(CLIENT_LEFT)
+    return working.result()

@@ -5,7 +5,8 @@ import os
 import secrets
 import socket
 import sys
-from collections.abc import Awaitable, Callable
+from collections.abc import Awaitable, Callable, Sequence
+from pathlib import Path
 from typing import Annotated
 
 import uvicorn
@@ -14,15 +15,19 @@ from fastapi.exceptions import RequestValidationError
 from fastapi.responses import HTMLResponse, JSONResponse
 from fastapi.security import HTTPAuthorizationCredentials, HTTPBearer
 
+import t2igan
 from t2igan.cluster.errors import USER_ERRORS, RunError
+from t2igan.cluster.run import hub
+from t2igan.cluster.run.directory import Run
 from t2igan.pages import render
 from t2igan.serve.endpoints import endpoints
+from t2igan.serve.messages import in_plain_words
 
 MAX_REQUEST_BYTES = 2**18
 MIN_TOKEN_CHARACTERS = 16
 
 
-def serve(model: str, data: str | None, host: str, port: int) -> None:
+def serve(model: str, data: str | None, host: str, port: int, plugins: Sequence[Path] = ()) -> None:
     token = os.environ.get("T2IGAN_TOKEN", "")
     if not _is_loopback(host) and len(token) < MIN_TOKEN_CHARACTERS:
         raise RunError(
@@ -30,15 +35,15 @@ def serve(model: str, data: str | None, host: str, port: int) -> None:
             "such as one from `openssl rand -hex 32`."
         )
     with socket.create_server((host, port), family=socket.AF_INET6 if ":" in host else socket.AF_INET) as listener:
-        app = build_app(model, data, token)
+        app = build_app(model, data, token, plugins)
         print(f"Serving on http://{f'[{host}]' if ':' in host else host}:{listener.getsockname()[1]}", file=sys.stderr)
         uvicorn.Server(uvicorn.Config(app, log_level="warning")).run([listener])
 
 
-def build_app(model: str, data: str | None, token: str) -> FastAPI:
-    about = f"A request may have {MAX_REQUEST_BYTES >> 10} KiB." + " It needs `Authorization: Bearer TOKEN`." * bool(
-        token
-    )
+def build_app(location: str, data: str | None, token: str, plugins: Sequence[Path] = ()) -> FastAPI:
+    model = t2igan.load(location, plugins)
+    about = f"A request may have {MAX_REQUEST_BYTES >> 10} KiB."
+    about += " It needs `Authorization: Bearer TOKEN`." * bool(token)
     # FastAPI's own API pages load their scripts from the internet, which many clusters cannot reach.
     app = FastAPI(title="t2igan", description=about, docs_url=None, redoc_url=None)
 
@@ -46,7 +51,10 @@ def build_app(model: str, data: str | None, token: str) -> FastAPI:
         if not (given and secrets.compare_digest(given.credentials.encode(), token.encode())):
             raise HTTPException(401, "The token is missing or wrong.", {"WWW-Authenticate": "Bearer"})
 
-    app.include_router(endpoints(model, data), dependencies=[Depends(authorise)] if token else [])
+    app.include_router(
+        endpoints(model, Run(model.path if location.startswith(hub.PREFIX) else location), data),
+        dependencies=[Depends(authorise)] if token else [],
+    )
 
     @app.get("/", include_in_schema=False)
     def playground() -> HTMLResponse:
@@ -54,7 +62,7 @@ def build_app(model: str, data: str | None, token: str) -> FastAPI:
 
     @app.get("/docs", include_in_schema=False)
     def api_page() -> HTMLResponse:
-        return HTMLResponse(render("api", schema=app.openapi()))
+        return HTMLResponse(render("api", schema=app.openapi(), needs_token=bool(token)))
 
     @app.middleware("http")
     async def guard(request: Request, answer: Callable[[Request], Awaitable[Response]]) -> Response:
@@ -71,8 +79,7 @@ def build_app(model: str, data: str | None, token: str) -> FastAPI:
 
     @app.exception_handler(RequestValidationError)
     def invalid(_: Request, error: RequestValidationError) -> Response:
-        problem = error.errors()[0]
-        return _refusal(422, f"{'.'.join(map(str, problem['loc']))}: {problem['msg']}")
+        return _refusal(422, in_plain_words(error.errors()[0]))
 
     for kind in USER_ERRORS:
         app.add_exception_handler(kind, lambda _, error: _refusal(422, str(error)))

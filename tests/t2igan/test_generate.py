@@ -1,3 +1,4 @@
+import errno
 import os
 import pickle
 import shutil
@@ -10,8 +11,9 @@ import torch
 from PIL import Image
 
 import t2igan
+from t2igan.demo import shapes
 from t2igan.gan.errors import CaptionWarning, ModelError
-from t2igan.gan.snapshot import Sampling, Snapshot
+from t2igan.gan.snapshot import Sampling, Snapshot, Wish
 from t2igan.shards.prepare import prepare
 from t2igan.shards.storage import locate
 from tests import support
@@ -28,6 +30,58 @@ def test_an_image_depends_on_its_caption_and_seed_alone(model):
     alone = model.generate([RED], seed=5)
     assert model.generate([GREEN, RED, GREEN], seed=4, count=2)[3] == alone[0]
     assert alone not in (model.generate([RED], seed=6), model.generate([GREEN], seed=5))
+
+
+def test_captions_share_their_noise_only_on_request(trained):
+    snapshot = Snapshot.load(trained.snapshots[6])
+    scenes = [scene.caption for scene in shapes.SCENES]
+    own, shared = (
+        torch.stack([snapshot.noise_for(Wish(caption, 7, Sampling(same_noise=same))) for caption in scenes])
+        for same in (False, True)
+    )
+    distinct = {tuple(snapshot.encoders.text.read(caption).words) for caption in scenes}
+    assert len(own.unique(dim=0)) == len(distinct) and own.std(dim=0).mean() == pytest.approx(1, abs=0.05)
+    assert (shared == snapshot.noise(7, Sampling())).all()
+
+
+def test_a_file_says_how_to_make_it_again_and_a_repeated_caption_gives_new_images(model, trained, cli, tmp_path):
+    files = cli("generate", trained.root, RED, GREEN, RED, "--count=2", "--truncation=1", "--out", tmp_path).out.split()
+    images = list(map(Image.open, files))
+    assert [image.text["seed"] for image in images] == [*"010123"] and files[-1].endswith("seed3.png")
+    assert images[-1].text == {"caption": RED, "seed": "3", "step": "6", "truncation": "1.0"}
+    assert images[-1].tobytes() == model.generate(RED, seed=3, truncation=1)[0].tobytes()
+    (file,) = cli("generate", trained.root, RED, "--same-noise", "--out", tmp_path).out.split()
+    assert Image.open(file).tobytes() == model.generate(RED, same_noise=True)[0].tobytes()
+
+
+def test_unusable_captions_are_listed_and_the_others_are_drawn(trained, cli, tmp_path):
+    (tmp_path / "all.txt").write_text("\n".join([RED, "mauve zebra", "red " * 10_000, GREEN]))
+    outcome = cli("generate", trained.root, "--file", tmp_path / "all.txt", "--grid", "--out", tmp_path / "out")
+    assert [file.name[:4] for file in sorted((tmp_path / "out").iterdir())] == ["0000", "0003", "grid"]
+    zebra, long, summary = outcome.err.splitlines()
+    assert outcome.code == 1 and "Caption 2" in zebra and "mauve zebra" in zebra and "Caption 3" in long
+    assert "2 of 4 captions" in summary
+
+
+def test_a_full_disk_leaves_no_broken_file(trained, cli, tmp_path, monkeypatch):
+    def full(_):
+        raise OSError(errno.ENOSPC, os.strerror(errno.ENOSPC))
+
+    monkeypatch.setattr(os, "fsync", full)
+    assert cli("generate", trained.root, RED, "--out", tmp_path).refused("No space") and not any(tmp_path.iterdir())
+
+
+def test_training_counts_the_words_that_a_borrowed_encoder_lacks(ranks, trained, shape_source, tmp_path):
+    table = shutil.copytree(shape_source, tmp_path / "source") / "captions.csv"
+    table.write_text(table.read_text().replace("circle", "disc"))
+    prepare(table, locate(tmp_path / "shards"), 32)
+    run = support.train_here(
+        ranks, tmp_path / "run", tmp_path / "shards", f"encoder.path={trained.root}", "train.steps=1"
+    )
+    discs = sum(caption.count("disc") for caption in run.dataset().captions("train"))
+    assert f"lacks 1 of the training captions' words, such as disc. That leaves out {discs} of" in str(
+        run.read("progress")["notices"]
+    )
 
 
 def test_files_sort_in_the_order_of_the_captions(model, trained, cli, tmp_path):
@@ -67,7 +121,7 @@ def test_an_earlier_image_is_not_replaced(trained, cli, tmp_path):
 
 def test_an_interpolation_runs_from_one_captions_image_to_the_others(model, trained, cli, tmp_path):
     frames = np.array(model.interpolate(RED, GREEN, 3, seed=2), dtype=int)
-    assert np.abs(frames[[0, 2]] - np.array(model.generate([RED, GREEN], seed=2))).max() <= 1
+    assert np.abs(frames[[0, 2]] - np.array(model.generate([RED, GREEN], seed=2, same_noise=True))).max() <= 1
     assert len({frame.tobytes() for frame in frames}) == 3
     assert (
         len(cli("generate", trained.root, RED, GREEN, "--interpolate=4", "--grid", "--out", tmp_path).out.split()) == 5
