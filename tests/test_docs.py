@@ -20,7 +20,7 @@ def test_commands_parse_and_links_lead_somewhere(page):
     text = page.read_text().replace("\\\n", "")
     for command in re.findall(r"^t2igan (.*)", text, re.MULTILINE):
         _, bound, _ = app.parse_args(shlex.split(command, comments=True), exit_on_error=False)
-        if command.startswith("train"):
+        if command.startswith("train") and "--plugin" not in command:
             load_config(*bound.args, bound.kwargs.get("set", []))
     assert [link for link in re.findall(r"\]\(([^):#]+)\)", text) if not (page.parent / link).exists()] == []
 

@@ -13,6 +13,8 @@ from huggingface_hub import constants
 
 import t2igan
 from t2igan.cluster.run.directory import Run
+from t2igan.cluster.run.warm_start import Init
+from t2igan.gan.files import bundle, weights
 from tests import support
 
 COMMIT = "c0ffee".ljust(40, "0")
@@ -60,6 +62,9 @@ def hub(trained, tmp_path, monkeypatch):
         run = Run(shutil.copytree(trained.root.path, server.root / "run"))
         for step, fid in (3, 10.0), (6, 20.0):
             run.scores.append({"step": step, "extractor": "torchvision", "fid": fid, "is": 1.0, "samples": 4})
+        backbone = weights.hub_file(weights.RESNET18).parents[2]
+        (tmp_path / "cache").mkdir()
+        (tmp_path / "cache" / backbone.name).symlink_to(backbone)
         monkeypatch.setattr(constants, "ENDPOINT", url := f"http://127.0.0.1:{server.server_port}")
         monkeypatch.setattr(constants, "HUGGINGFACE_CO_URL_TEMPLATE", url + "/{repo_id}/resolve/{revision}/{filename}")
         monkeypatch.setattr(constants, "HF_HUB_CACHE", str(tmp_path / "cache"))
@@ -74,8 +79,8 @@ def test_a_model_from_the_hub_draws_what_its_snapshot_draws(address, hub, traine
     assert t2igan.load(f"hf://me/{address}").generate("a circle") == t2igan.load(trained.snapshots[3]).generate(
         "a circle"
     )
-    weights = {name for name in hub.fetched if name.endswith(".safetensors")}
-    assert len(weights) == 2 and all("/" not in name or name.startswith("snapshots/step-00000003/") for name in weights)
+    tensors = {name for name in hub.fetched if name.endswith(".safetensors")}
+    assert len(tensors) == 2 and all("/" not in name or name.startswith("snapshots/step-00000003/") for name in tensors)
 
 
 def test_a_fetched_model_needs_no_network(hub, tmp_path, cli):
@@ -97,3 +102,10 @@ def test_a_fetched_model_needs_no_network(hub, tmp_path, cli):
 )
 def test_a_wrong_address_is_refused(address, words, hub, tmp_path, cli):
     assert cli("generate", address, "a circle", "--out", tmp_path / "images").refused(words)
+
+
+def test_a_run_starts_from_a_model_on_the_hub(hub, trained, ranks, shape_shards, tmp_path):
+    run = support.train_here(ranks, tmp_path / "run", shape_shards, "train.steps=1", origin=Init("hf://me/run"))
+    earlier = bundle.under("generator", bundle.unpack(trained.snapshots[3], "snapshot")[1])
+    now = bundle.under("generator.weights", support.final_state(run))
+    assert 0 < max((now[name] - earlier[name]).abs().max() for name in now) < 2 * run.config().model.generator_rate
