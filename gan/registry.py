@@ -7,12 +7,13 @@ import pydantic
 
 from t2igan.gan.config import GanConfig
 from t2igan.gan.errors import ModelError
+from t2igan.gan.models.fast.config import FastConfig
 from t2igan.gan.models.msgan.config import MsganConfig
 from t2igan.gan.models.ppan.config import PpanConfig
 from t2igan.gan.plugins import STORED, Registry
 from t2igan.gan.text.kinds import TEXT_ENCODERS
 
-BUILT_IN: list[type[GanConfig]] = [MsganConfig, PpanConfig]
+BUILT_IN: list[type[GanConfig]] = [FastConfig, MsganConfig, PpanConfig]
 MODELS = Registry("model", {model.model_fields["name"].default: model for model in BUILT_IN})
 
 

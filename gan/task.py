@@ -135,6 +135,9 @@ class GanTask(Task):
     def initialise_layer(self, module: nn.Module) -> None:
         """Without one of the model's own, a layer keeps PyTorch's first weights."""
 
+    def expect_precision(self, dtype: torch.dtype) -> None:
+        """Follows `to`. Steps run under autocast to this type, but `text_input` does not."""
+
     def fit_captions(self, captions: list[str]) -> None:
         """A new run shows the task some training captions, the same on every worker, once it has its first weights."""
 

@@ -16,6 +16,7 @@ class Draw(NamedTuple):
     """One sample and how to show it. The floats are uniform in [0, 1)."""
 
     id: int
+    epoch: int
     caption: float
     x: float
     y: float
@@ -32,7 +33,7 @@ class Order:
         epoch, offset = divmod(position, self.images)
         ids, chances = self._epoch(epoch)
         caption, x, y, flip, seed = chances[offset].tolist()
-        return Draw(int(ids[offset]), caption, x, y, flip, int(seed * SEED_RANGE))
+        return Draw(int(ids[offset]), epoch, caption, x, y, flip, int(seed * SEED_RANGE))
 
     def _plan_epoch(self, epoch: int) -> tuple[np.ndarray, np.ndarray]:
         random = np.random.default_rng([self.seed, epoch])

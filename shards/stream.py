@@ -45,6 +45,7 @@ def stream(
     ranks: int = 1,
     group_size: int = 1,
     flip: bool = True,
+    epochs_a_caption: int = 0,
     threads: int = 1,
 ) -> Generator[Batch, None, None]:
     """One rank's part of each batch of `batch_size`, after all ranks together have `consumed` that many samples.
@@ -59,11 +60,15 @@ def stream(
     fetcher, decoder = ThreadPoolExecutor(REQUESTS_AT_ONCE, "fetch"), ThreadPoolExecutor(threads, "decode")
     fetch = fetcher.map if seeker.is_remote else map
 
+    def caption(sample: Sample, draw: Draw) -> int:
+        admitted = 1 + draw.epoch // epochs_a_caption if epochs_a_caption else math.inf
+        return int(draw.caption * min(len(sample.captions), admitted))
+
     def decode(draws: list[Draw], fetched: Iterator[Sample]) -> Batch:
         samples, size = list(fetched), dataset.manifest.size
         pairs = list(zip(samples, draws, strict=True))
         pixels = [images.crop(s.jpeg, size, resolution, d.x, d.y, flip and d.flip < 0.5) for s, d in pairs]
-        batch = _collate(samples, [int(d.caption * len(s.captions)) for s, d in pairs], np.stack(pixels))
+        batch = _collate(samples, [caption(*pair) for pair in pairs], np.stack(pixels))
         return batch._replace(seeds=[draw.seed for draw in draws])
 
     ready: deque[Future[Batch]] = deque()

@@ -21,6 +21,7 @@ from t2igan.shards import remote, storage
 from t2igan.shards.dataset import Dataset
 
 DATA = "data (checksum)"
+_BINDS_ENCODER = DATA, "encoder.", "data.flip", "data.epochs_a_caption", "train.seed"
 
 
 @contextlib.contextmanager
@@ -121,9 +122,9 @@ def _check_continuation(run: Run, settings: dict[str, Any]) -> None:
     step = run.checkpoints["gan"].latest()
     binding: tuple[str, ...] = ()
     if step or run.snapshots.steps():
-        binding = (DATA, "encoder.", "data.flip", "train.seed", "model.", "train.batch_size", "train.group_size")
+        binding = (*_BINDS_ENCODER, "model.", "train.batch_size", "train.group_size")
     elif run.encoders.steps() or run.checkpoints["encoder"].steps():
-        binding = (DATA, "encoder.", "data.flip", "train.seed")
+        binding = _BINDS_ENCODER
     if differences := _differences(_settings(run), settings, binding):
         raise RunError(f"{run.root} was started differently: {_describe(differences)}.\nUndo that, or change --out.")
     if step and 0 < settings["train.steps"] < step:

@@ -13,7 +13,7 @@ from t2igan.cluster.run import warm_start
 from t2igan.cluster.run.config import RunConfig
 from t2igan.cluster.run.config.length import Done, Length
 from t2igan.cluster.run.directory import PhaseName, Run
-from t2igan.cluster.trainer import compiler
+from t2igan.cluster.trainer import compiler, precision
 from t2igan.cluster.trainer.ranks import Ranks
 from t2igan.cluster.trainer.saver import Saver
 from t2igan.cluster.trainer.stepper import Stepper
@@ -81,6 +81,7 @@ class Phase:
             ranks=ranks.count,
             group_size=config.train.group_size if self.groups else 1,
             flip=config.data.flip,
+            epochs_a_caption=config.data.epochs_a_caption,
             threads=min(MAX_DECODING_THREADS, machine.cores()) if ranks.device.type == "cuda" else 1,
         )
         with contextlib.closing(batches):
@@ -166,6 +167,7 @@ class GanPhase(Phase):
         self.encoders = encoders or _frozen_encoders(worker)
         self.task: GanTask = config.model.build_task(self.encoders, len(worker.dataset.manifest.classes))
         self.task.to(worker.ranks.device)
+        self.task.expect_precision(precision.compute_type(config.train.precision, worker.ranks.device))
         if not worker.ranks.from_leader(worker.run.checkpoints["gan"].steps):
             self._set_first_weights()
         self.average = AverageGenerator(self.task.generator, config.model.average_decay)

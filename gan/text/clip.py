@@ -16,6 +16,7 @@ from t2igan.gan.files import weights
 from t2igan.gan.text.encoder import Reading, Text, TextEncoder, padded
 
 CONTEXT = 77
+GPU_BLOCK = 64
 FEATURE_NORM = 7.0  # Gives each value about the spread of DAMSM's, which the models' layers were made for.
 
 
@@ -43,8 +44,7 @@ class ClipEncoder(TextEncoder):
         return Reading(pieces[: CONTEXT - 2], [], pieces[CONTEXT - 2 :])
 
     def inputs(self, captions: Sequence[str], vectors: np.ndarray | None = None) -> Tensor:
-        start, end = self.tokenizer.sot_token_id, self.tokenizer.eot_token_id
-        rows = [[start, *self.tokenizer.encode(caption)[: CONTEXT - 2], end] for caption in captions]
+        rows = self._tokens(captions)
         # Attention is causal, so dropping the padding changes nothing. Multiples of 16 keep the shapes few.
         return padded(rows, min(CONTEXT, 16 * math.ceil(max(map(len, rows)) / 16)))
 
@@ -54,3 +54,15 @@ class ClipEncoder(TextEncoder):
         weights = (torch.arange(1, inputs.shape[1], device=inputs.device) < end.clamp(min=2)).float()
         words = F.normalize(tokens[:, 1:].float(), dim=-1) * FEATURE_NORM * weights[..., None]
         return Text(F.normalize(sentence.float(), dim=-1) * FEATURE_NORM, words, weights)
+
+    def sentences(self, captions: Sequence[str]) -> Tensor:
+        """Kernels round differently at different shapes. So a CPU takes each alone, and a GPU blocks of one shape."""
+        rows, device = self._tokens(captions), self.tower.positional_embedding.device
+        if device.type == "cpu":
+            return torch.cat([self(torch.tensor([row])).sentence for row in rows])
+        table = padded(rows + [[]] * (-len(rows) % GPU_BLOCK), CONTEXT).pin_memory().to(device, non_blocking=True)
+        return torch.cat([self(block).sentence for block in table.split(GPU_BLOCK)])[: len(rows)]
+
+    def _tokens(self, captions: Sequence[str]) -> list[list[int]]:
+        start, end = self.tokenizer.sot_token_id, self.tokenizer.eot_token_id
+        return [[start, *self.tokenizer.encode(caption)[: CONTEXT - 2], end] for caption in captions]

@@ -63,6 +63,11 @@ class TextEncoder(nn.Module):
     def forward(self, inputs: Tensor) -> Text:
         raise NotImplementedError
 
+    def sentences(self, captions: Sequence[str]) -> Tensor:
+        """The sentence vectors alone. Each is the same to the last bit, whatever the other captions are."""
+        device = next(self.parameters()).device
+        return torch.cat([self(self.inputs([caption]).to(device)).sentence for caption in captions])
+
 
 def padded(rows: list[list[int]], length: int) -> Tensor:
     return torch.tensor([row + [0] * (length - len(row)) for row in rows], dtype=torch.long)

@@ -5,6 +5,7 @@ import operator
 import shutil
 import threading
 from collections import Counter
+from dataclasses import replace
 
 import numpy as np
 import pytest
@@ -37,7 +38,7 @@ def test_epochs_and_seeds_differ_in_order_caption_crop_and_flip():
 
     for other in epoch(0, 1), epoch(1, 0):
         assert [draw.id for draw in other] != [draw.id for draw in epoch(0, 0)]
-        assert all(a[1:] != b[1:] for a, b in zip(sorted(other), sorted(epoch(0, 0)), strict=True))
+        assert all(a[2:] != b[2:] for a, b in zip(sorted(other), sorted(epoch(0, 0)), strict=True))
 
 
 def test_at_cocos_size_a_group_draws_on_at_least_eight_shards():
@@ -181,3 +182,11 @@ def test_s3(s3, shape_source, shape_shards):
     assert take(f"{s3}/shapes", 14) == take(shape_shards, 14)
     with pytest.raises(DataError, match=r"no manifest\.json"):
         Dataset(f"{s3}/elsewhere")
+
+
+def test_captions_are_admitted_one_by_one(shape_shards, monkeypatch):
+    sample = seek.Seeker.sample
+    monkeypatch.setattr(seek.Seeker, "sample", lambda *given: replace(sample(*given), captions=["a", "b", "c"]))
+    images = Dataset(shape_shards).manifest.splits["train"].images
+    epochs = take(shape_shards, 7, batch_size=images, epochs_a_caption=2)
+    assert ["".join(sorted(set(captions))) for _, captions, _ in epochs] == ["a", "a", "ab", "ab", "abc", "abc", "abc"]

@@ -20,7 +20,6 @@ SHORT = [
 MODELS = {
     "msgan-small": ["model.damsm_weight=0"],
     "ppan-small": ["train.steps=150"],
-    "fast-small": ["model.resolution=32", "model.stages=2", "model.damsm_weight=0", "train.steps=150"],
 }
 LEARNT = 0.4
 

@@ -16,6 +16,8 @@ from t2igan.gan.settings import Settings
 class DataConfig(Settings):
     flip: bool = True
     """Mirror half of the training images. Turn it off if captions say left or right."""
+    epochs_a_caption: NonNegativeInt = 0
+    """Start with each image's first caption, and admit one more after so many epochs; 0 admits all at once."""
     cache_gb: NonNegativeFloat = 10.0
     """Limit of each node's cache of shards from S3 or HTTP."""
 

@@ -1,7 +1,6 @@
 """The similarity-aware discriminator (§3.3), and one for frozen features."""
 
 from itertools import pairwise
-from typing import NamedTuple
 
 from torch import Tensor, nn
 from torch.nn import functional as F
@@ -9,16 +8,9 @@ from torch.nn import functional as F
 from t2igan.gan.models.msgan.settings import MsganSettings
 from t2igan.gan.nn.convolution import Conv
 from t2igan.gan.nn.layers import conv3x3, norm_leaky, with_sentence
+from t2igan.gan.nn.patches import PatchDiscriminator, Verdict
 
 SIMILARITY_SIZE = 256
-
-
-class Verdict(NamedTuple):
-    """Each is [batch], or [batch, patches]."""
-
-    realness: Tensor  # The logit of D(I).
-    match: Tensor  # The logit of D(I, t).
-    similarity: Tensor | None  # d(t, f) of eq. 5.
 
 
 class Discriminator(nn.Module):
@@ -53,20 +45,10 @@ class Discriminator(nn.Module):
         return Verdict(self.realness(features).flatten(), match.flatten(), similarity)
 
 
-class FeatureDiscriminator(nn.Module):
-    """Judges patches of one pretrained feature map, as in Projected GAN (Sauer et al., 2021)."""
+class FeatureDiscriminator(PatchDiscriminator):
+    """Judges 4×4 patches of one pretrained feature map."""
 
     def __init__(self, config: MsganSettings, channels: int, size: int, text_size: int) -> None:
-        super().__init__()
         width, halvings = 4 * config.discriminator_width, (size // 4).bit_length() - 1
         layers = [Conv(width if level else channels, width, 4, 2, 1, bias=False) for level in range(halvings)]
-        self.trunk = nn.Sequential(*map(norm_leaky, layers) if layers else [norm_leaky(conv3x3(channels, width))])
-        self.realness = Conv(width, 1, 1)
-        self.direction = nn.Linear(text_size, width)
-
-    def forward(self, features: Tensor) -> Tensor:
-        return self.trunk(features)
-
-    def judge(self, features: Tensor, sentence: Tensor) -> Verdict:
-        match = (features * self.direction(sentence)[..., None, None]).sum(dim=1) / features.shape[1] ** 0.5
-        return Verdict(self.realness(features).flatten(1), match.flatten(1), None)
+        super().__init__(nn.Sequential(*map(norm_leaky, layers or [conv3x3(channels, width)])), width, text_size)

@@ -1,0 +1,1 @@
+"""Our own model: one modulated generator, judged through frozen pretrained networks."""

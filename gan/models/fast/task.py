@@ -1,0 +1,89 @@
+"""One training step of `fast`."""
+
+from collections.abc import Callable, Iterator, Sequence
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from t2igan.gan.models.fast.discriminators import build_discriminators
+from t2igan.gan.models.fast.generator import FastGenerator
+from t2igan.gan.models.fast.losses import discriminator_terms, generator_terms
+from t2igan.gan.models.fast.settings import FastSettings
+from t2igan.gan.models.fast.views import DRAWS, Views
+from t2igan.gan.nn.layers import to_unit_range
+from t2igan.gan.task import Batch, GanTask, Progress, Trainable, Update, summed_by_name, without_gradients
+from t2igan.gan.text.encoder import Text
+from t2igan.gan.text.pair import Encoders
+from t2igan.gan.text.sentences import SentenceCache
+
+LEAST_RATE = 0.02  # Of the first.
+
+Loss = tuple[Tensor, dict[str, Tensor]]
+
+
+class FastTask(GanTask):
+    config: FastSettings
+    generator: FastGenerator
+    compilable = "draw", "judge_both", "judge_fakes"
+
+    def __init__(self, config: FastSettings, encoders: Encoders) -> None:
+        self.views, self.sentences = Views(config.resolution), SentenceCache(encoders.text)
+        example = self.views(torch.zeros(1, 3, config.resolution, config.resolution), torch.zeros(1, DRAWS))
+        self.judges: Any = build_discriminators(config, example)
+        super().__init__(config, encoders, FastGenerator(config, encoders.text.size), self.judges)
+        self.frozen.append(self.views)
+
+        def cooling(first: float) -> Callable[[Progress], float]:
+            return lambda progress: first * np.interp(progress.share, [1 - config.cooling, 1], [1, LEAST_RATE]).item()
+
+        betas = config.first_beta, config.second_beta
+        self.networks = {
+            "discriminators": Trainable(self.judges, cooling(config.discriminator_rate), betas=betas),
+            "generator": Trainable(self.generator, cooling(config.generator_rate), betas=betas),
+        }
+
+    def expect_precision(self, dtype: torch.dtype) -> None:
+        self.sentences = SentenceCache(self.text_encoder, dtype)
+
+    def text_input(
+        self, captions: Sequence[str], vectors: np.ndarray | None, seeds: Sequence[int] | None = None
+    ) -> Tensor:
+        return self.sentences(captions)
+
+    def encode(self, text_input: Tensor) -> Text:
+        return Text(text_input, text_input[:, None], torch.ones_like(text_input[:, :1]))
+
+    def fit_captions(self, captions: list[str]) -> None:
+        self.generator.code.fit(self.sentences(captions))
+
+    def updates(self, batch: Batch, plan: Any = None) -> Iterator[Update]:
+        code = self.generator.code(batch.text)
+        noise = torch.randn(len(code), self.generator.noise_size, device=code.device)
+        reals, fakes = self.draw(batch.pixels, code, noise, torch.rand(len(code), DRAWS, device=code.device))
+        yield Update("discriminators", *self.judge_both(reals, [x.detach() for x in fakes], code, batch.mismatched))
+        with without_gradients(self.discriminators):
+            update = Update("generator", *self.judge_fakes(fakes, code))
+        yield update
+
+    def draw(self, pixels: Tensor, code: Tensor, noise: Tensor, draws: Tensor) -> tuple[list[Tensor], list[Tensor]]:
+        """The views of real and generated images. Their networks are frozen, so one pass serves both updates."""
+        return self.views(to_unit_range(pixels), draws), self.views(self.generator.draw(code, noise), draws)
+
+    def judge_both(self, reals: list[Tensor], fakes: list[Tensor], code: Tensor, mismatched: Tensor) -> Loss:
+        parts = []
+        for judge, real_view, fake_view in zip(self.judges, reals, fakes, strict=True):
+            features = judge(real_view)
+            real, wrong = judge.judge(features, code), judge.judge(features.roll(1, 0), code)
+            parts.append(discriminator_terms(real, wrong, judge.judge(judge(fake_view), code), mismatched))
+        return _total(parts)
+
+    def judge_fakes(self, fakes: list[Tensor], code: Tensor) -> Loss:
+        pairs = zip(self.judges, fakes, strict=True)
+        return _total([generator_terms(judge.judge(judge(view), code)) for judge, view in pairs])
+
+
+def _total(parts: list[dict[str, Tensor]]) -> Loss:
+    terms = summed_by_name(parts)
+    return torch.stack(list(terms.values())).sum(), terms
