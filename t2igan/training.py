@@ -46,7 +46,7 @@ def plan_resume(
 def train(launch: Launch, address: str | None = None, display: Display | None = None) -> Run:
     """Returns when the run is trained and scored, and raises `Stopped` if it was stopped before."""
     display = display or Display()
-    if _is_under_torchrun():
+    if is_under_torchrun():
         from t2igan.cluster.trainer.standalone import train_under_launcher
 
         train_under_launcher(launch, display)
@@ -66,9 +66,9 @@ def _load_plugins(run: Run, files: Sequence[str | Path]) -> None:
         plugin_files.load_sources({name: text for name, text in run.read_plugins().items() if name not in given})
 
 
-def _is_under_torchrun() -> bool:
+def is_under_torchrun() -> bool:
     return "TORCHELASTIC_RUN_ID" in os.environ
 
 
 def _launchers_settings() -> list[str]:
-    return [f"train.workers={os.environ['WORLD_SIZE']}"] if _is_under_torchrun() else []
+    return [f"train.workers={os.environ['WORLD_SIZE']}"] if is_under_torchrun() else []

@@ -14,6 +14,7 @@ from t2igan.cluster.monitor.watch import watching
 from t2igan.cluster.ray.connection import connected, require_listener
 from t2igan.cluster.ray.scoring import scoring_beside
 from t2igan.cluster.run import lease
+from t2igan.cluster.run.config import RunConfig
 from t2igan.cluster.run.directory import Run
 from t2igan.cluster.run.launch import Launch
 from t2igan.cluster.run.signals import stop_on_signals
@@ -49,14 +50,18 @@ def write_shards(
         sharding.write_on_ray(root, plans, count, workers)
 
 
-def train(launch: Launch, address: str | None, display: Display) -> None:
-    run, config, dataset = launch.run, launch.config, launch.dataset
+def require_workers_in_reach(config: RunConfig, address: str | None) -> None:
     if address:
-        require_listener(address)  # Before the run directory is made.
+        require_listener(address)
     elif config.train.device == "gpu":
         from t2igan.cluster.trainer.ranks import require_gpu
 
         require_gpu()
+
+
+def train(launch: Launch, address: str | None, display: Display) -> None:
+    run, config, dataset = launch.run, launch.config, launch.dataset
+    require_workers_in_reach(config, address)  # Before the run directory is made.
     if config.eval.every:
         check_scoring(config, dataset)
     with launch.admitted(display.say) as state:
@@ -79,16 +84,15 @@ def train(launch: Launch, address: str | None, display: Display) -> None:
             raise RunError("Training is done, but its last snapshot has no score. The same command tries again.")
 
 
-def check_nodes(run: Run, dataset: Dataset) -> None:
+def check_nodes(run: Run | None, dataset: Dataset) -> None:
     from t2igan.cluster.ray import nodes
 
-    root, identity, data, fingerprint = str(run.root), run.read("run"), str(dataset.root), dataset.manifest.fingerprint
-    nodes.require_on_every_node(
-        {
-            f"the data, {data}": lambda: Dataset(data).manifest.fingerprint == fingerprint,
-            f"the run directory, {root}": lambda: Run(root).read("run") == identity,
-        }
-    )
+    data, fingerprint = str(dataset.root), dataset.manifest.fingerprint
+    probes = {f"the data, {data}": lambda: Dataset(data).manifest.fingerprint == fingerprint}
+    if run:
+        root, identity = str(run.root), run.read("run")
+        probes[f"the run directory, {root}"] = lambda: Run(root).read("run") == identity
+    nodes.require_on_every_node(probes)
 
 
 def _train_and_score(launch: Launch, state: lease.State, stop: threading.Event, display: Display) -> None:

@@ -37,20 +37,12 @@ def admitted(
 
     `origin` matters to a new run alone. `source` is recorded, as what the settings came from.
     """
-    _check_data(config, dataset)
-    _check_folder(run)
-    if config.train.workers > config.train.groups and not run.checkpoints["gan"].steps():
-        raise RunError(
-            f"A batch of {config.train.batch_size} does not divide among {config.train.workers} workers in groups of "
-            f"{config.train.group_size}. Try train.batch_size={config.train.even_batch_size}."
-        )
-    if config.train.compile is True and not machine.has_compiler():
-        raise RunError("train.compile needs a C++ compiler. Install g++, name one in CXX, or set train.compile=false.")
+    vet(run, config, dataset)
     with lease.exclusive(run) as lost:
         run.hold()
-        settings = config.by_key() | {DATA: dataset.manifest.fingerprint[:12]}
+        settings = _wanted(config, dataset)
         if run.exists():
-            _check_continuation(run, settings)
+            _check_continuation(run, settings)  # Again, now that no other command can change it.
             if changes := _differences(_settings(run), settings, ("",)):
                 say(f"Changed: {_describe(changes)}.")
             repair.describing_files(run, say)
@@ -82,6 +74,25 @@ def admitted(
                 with remote.impatient(), contextlib.suppress(OSError):
                     if not lost.is_set():
                         run.metrics.join()
+
+
+def vet(run: Run, config: RunConfig, dataset: Dataset) -> None:
+    """The refusals that need nothing to be written or fetched."""
+    _check_data(config, dataset)
+    _check_folder(run)
+    if config.train.workers > config.train.groups and not run.checkpoints["gan"].steps():
+        raise RunError(
+            f"A batch of {config.train.batch_size} does not divide among {config.train.workers} workers in groups of "
+            f"{config.train.group_size}. Try train.batch_size={config.train.even_batch_size}."
+        )
+    if config.train.compile is True and not machine.has_compiler():
+        raise RunError("train.compile needs a C++ compiler. Install g++, name one in CXX, or set train.compile=false.")
+    if run.exists():
+        _check_continuation(run, _wanted(config, dataset))
+
+
+def _wanted(config: RunConfig, dataset: Dataset) -> dict[str, Any]:
+    return config.by_key() | {DATA: dataset.manifest.fingerprint[:12]}
 
 
 def _check_data(config: RunConfig, dataset: Dataset) -> None:

@@ -25,9 +25,11 @@ def is_wanted(setting: bool | Literal["auto"], device: torch.device, pixels: int
 
 def compile_task(task: Task) -> None:
     from torch._functorch import config as functorch_config
+    from torch._inductor import config as inductor_config
 
     # The compiler assumes that backward runs under its forward's autocast. Ours does not, so float32 losses stay so.
     functorch_config.backward_pass_autocast = "off"
+    inductor_config.fallback_random = True  # Else a compiled method draws other noise than an eager one.
     for name in task.compilable:
         setattr(task, name, torch.compile(getattr(task, name), dynamic=False))
 
