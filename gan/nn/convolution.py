@@ -11,14 +11,17 @@ from t2igan.gan.nn import winograd
 # With AVX2, oneDNN's weight gradient runs at a third to a half of the processor's rate.
 TILING_PAYS = torch.backends.cpu.get_cpu_capability() == "AVX2"
 MIN_CHANNEL_PAIRS, MIN_CHANNEL_PAIRS_ON_SMALL_MAPS = 64 * 64, 256 * 256
+TILED_SHAPES = ((3, 3), (1, 1), (1, 1)), ((4, 4), (2, 2), (1, 1))  # Kernel, stride and padding.
 
 
 class Conv(nn.Conv2d):
     def forward(self, features: Tensor) -> Tensor:
+        if (self.groups, self.dilation, self.padding_mode, features.dim()) != (1, (1, 1), "zeros", 4):
+            return super().forward(features)
         if features.shape[2:] == self.kernel_size and self.padding == (0, 0):  # One position: a matrix product.
             return F.linear(_last(features).flatten(1), _last(self.weight).flatten(1), self.bias)[..., None, None]
         stride = self.stride[0]
-        if self.kernel_size[0] == stride + 2 and self.padding == (1, 1) and _tiles(features, self.weight, stride):
+        if (self.kernel_size, self.stride, self.padding) in TILED_SHAPES and _tiles(features, self.weight, stride):
             output = _first(_Tiled.apply(_last(features), _last(self.weight), stride))
             return output if self.bias is None else output + self.bias[:, None, None]
         return super().forward(features)

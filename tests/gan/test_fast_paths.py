@@ -52,6 +52,19 @@ def test_convolutions(images, inputs, outputs, height, width, stride, min_tiles,
         assert_same_function(layer(x), plain, [tensor for tensor in (x, layer.weight) if tensor.requires_grad])
 
 
+@pytest.mark.parametrize(
+    "options",
+    [
+        *({"groups": 2}, {"dilation": 2}, {"padding_mode": "reflect"}, {"stride": (1, 2)}, {"kernel_size": (3, 1)}),
+        *({"kernel_size": 5, "stride": 3}, {"kernel_size": 6, "padding": 0, "groups": 2}, {"padding": "same"}),
+    ],
+)
+def test_a_convolution_takes_all_of_torchs_options(options):
+    layer, x = Conv(2, 4, **{"kernel_size": 3, "padding": 1} | options), torch.randn(2, 2, 6, 6, requires_grad=True)
+    with tiling(True):
+        assert_same_function(layer(x), nn.Conv2d.forward(layer, x), [x, layer.weight])
+
+
 @given(few, few, st.integers(2, 9), st.sampled_from([1, 2]), st.sampled_from([1, 999]))
 def test_a_gradient_penalty_through_tiled_convolutions(inputs, outputs, side, stride, min_tiles):
     torch.manual_seed(0)
