@@ -18,6 +18,7 @@ import psutil
 
 from t2igan.cluster import machine
 from t2igan.cluster.errors import RunError, Stopped
+from t2igan.cluster.ray import internals
 from t2igan.gan import plugins
 from t2igan.shards import remote
 
@@ -35,10 +36,8 @@ def chosen_address(address: str | None) -> str | None:
 
 @contextlib.contextmanager
 def connected(address: str | None, min_cpus: int = 1) -> Iterator[None]:
-    os.environ["RAY_USAGE_STATS_ENABLED"] = "0"
-    os.environ["RAY_ENABLE_AUTO_CONNECT"] = "0"  # Else a late call from a thread of Serve's starts a default Ray.
+    os.environ.update(internals.FOR_EVERY_DRIVER, RAY_USAGE_STATS_ENABLED="0")
     os.environ.setdefault("GRPC_VERBOSITY", "ERROR")  # Else it speaks up at each later fork of this process.
-    os.environ["RAY_OVERRIDE_JOB_RUNTIME_ENV"] = "1"  # Inside a job, we pass on the variables that it was given.
     _require_scratch_space()
     try:
         with _connection(address, min_cpus):
@@ -115,10 +114,9 @@ def _attached(address: str) -> Iterator[None]:
 def _embedded(min_cpus: int) -> Iterator[None]:
     """On loopback, behind a token of its own, and without probing the clouds' metadata addresses."""
     os.environ.update(
-        RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER="0",
+        internals.FOR_AN_EMBEDDED_RAY,
         RAY_AUTH_MODE="token",
         RAY_AUTH_TOKEN=_EMBEDDED_TOKEN,
-        RAY_worker_niceness="0",  # At Ray's 15, any other busy program starves training.
         GLOO_SOCKET_IFNAME=machine.interface_of("127.0.0.1"),
         NCCL_SOCKET_IFNAME=machine.interface_of("127.0.0.1"),
     )
@@ -126,11 +124,13 @@ def _embedded(min_cpus: int) -> Iterator[None]:
 
     strangers = set(psutil.Process().children())
     with tempfile.TemporaryDirectory(prefix="t2igan-", dir=_scratch_root(), ignore_cleanup_errors=True) as scratch:
-        # Ray probes for a cloud unless it finds this file in the home folder.
-        Path(scratch, "ray_bootstrap_config.yaml").write_text("{}")
         home = str(Path.home())
         try:
-            with mock.patch.dict(os.environ, HOME=scratch, RAY_TMPDIR=scratch), _children_survive_hangups():
+            with (
+                internals.no_cloud_probe(scratch),
+                mock.patch.dict(os.environ, RAY_TMPDIR=scratch),
+                _children_survive_hangups(),
+            ):
                 ray.init(
                     "local",
                     num_cpus=max(machine.cores(), min_cpus),
@@ -161,7 +161,7 @@ def _children_survive_hangups() -> Iterator[None]:
 
 def _only_reports(process: psutil.Process) -> bool:
     with contextlib.suppress(psutil.Error):
-        return any(word.endswith(("monitor.py", "dashboard.py")) for word in process.cmdline())
+        return any(word.endswith(internals.REPORTING_SCRIPTS) for word in process.cmdline())
     return False
 
 

@@ -1,47 +1,121 @@
 """Every use of what Ray does not promise to keep. tests/cluster/test_ray_internals.py fails when one of them changes.
 
-Ray Train and Serve take seconds to import, so each is imported where it is used.
+Ray reads some settings on import, and Train and Serve take seconds to import, so each is imported where it is used.
 """
 
+import contextlib
 import json
 import os
-from typing import Any
+from collections.abc import Iterator
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+from unittest import mock
 
-import ray
-from ray._private import ray_constants
-from ray._private.state import state as cluster_state
-from ray.util.placement_group import PlacementGroup
+if TYPE_CHECKING:
+    from ray.util.placement_group import PlacementGroup
+
+FOR_EVERY_DRIVER = {
+    "RAY_ENABLE_AUTO_CONNECT": "0",  # Else a late call from a thread of Serve's starts a default Ray.
+    "RAY_OVERRIDE_JOB_RUNTIME_ENV": "1",  # Inside a job, we pass on the variables that it was given.
+}
+FOR_AN_EMBEDDED_RAY = {
+    "RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0",  # On Linux too, this keeps it on loopback.
+    "RAY_worker_niceness": "0",  # At Ray's 15, any other busy program starves training.
+}
+FOR_A_JOB = {"RAY_JOB_STOP_WAIT_TIME_S": "300"}  # From SIGTERM to SIGKILL. The default of 3 fits no checkpoint.
+REPORTING_SCRIPTS = "monitor.py", "dashboard.py"  # Ray's processes that hold no work, and are slow to end.
+
+
+@contextlib.contextmanager
+def no_cloud_probe(scratch: str) -> Iterator[None]:
+    """A Ray that starts in this block asks no metadata address which cloud it is on: it finds this file at home."""
+    Path(scratch, "ray_bootstrap_config.yaml").write_text("{}")
+    with mock.patch.dict(os.environ, HOME=scratch):
+        yield
 
 
 def draining_nodes() -> set[str]:
-    return set(cluster_state.get_draining_nodes())
+    from ray._private.state import state
+
+    return set(state.get_draining_nodes())
 
 
 def free_resources_by_node() -> dict[str, dict[str, float]]:
-    return cluster_state.available_resources_per_node()
+    from ray._private.state import state
+
+    return state.available_resources_per_node()
 
 
-def lean_trainer(stall_seconds: float) -> Any:
-    """Ray Train's trainer class, quick to notice a fault and without the helper actors that we have no use for."""
+class _Controllers:
+    """An actor that runs Ray Train's controllers, one after another."""
+
+    def __init__(self) -> None:
+        from ray.train.v2._internal.execution.controller import TrainController
+
+        self.build = TrainController
+        self.current: Any = None
+
+    async def run(self, **arguments: Any) -> Any:
+        self.current = self.build(**arguments)
+        await self.current.run()
+        return self.current.get_result()
+
+    async def abort(self) -> None:
+        if self.current:
+            await self.current.abort()
+
+
+@contextlib.contextmanager
+def lean_trainer(stall_seconds: float) -> Iterator[Any]:
+    """Ray Train's trainer class, quick to notice a fault and to start again. Its workers end with the block.
+
+    Ray would start a process for each attempt's controller, and helper actors that we have no use for.
+    """
+    import ray
     from ray._private.worker import get_dashboard_url
     from ray.train.v2._internal import constants
     from ray.train.v2._internal.callbacks.datasets import DatasetsCallback
     from ray.train.v2._internal.callbacks.placement_group_callback import PlacementGroupCleanerCallback
+    from ray.train.v2._internal.execution.scaling_policy import FixedScalingPolicy
     from ray.train.v2.api.data_parallel_trainer import DataParallelTrainer
+    from ray.util.scheduling_strategies import NodeAffinitySchedulingStrategy
 
-    os.environ[constants.HEALTH_CHECK_INTERVAL_S_ENV_VAR] = "0.5"
-    os.environ[constants.WORKER_HEALTH_CHECK_TIMEOUT_S_ENV_VAR] = str(stall_seconds)
-    os.environ[constants.WORKER_GROUP_START_TIMEOUT_S_ENV_VAR] = "30"
-    os.environ[constants.ENABLE_PREEMPTION_WATCHER_ENV_VAR] = "0"  # The workers watch for that themselves.
+    settings = constants.get_env_vars_to_propagate() | {
+        constants.HEALTH_CHECK_INTERVAL_S_ENV_VAR: "0.25",
+        constants.WORKER_HEALTH_CHECK_TIMEOUT_S_ENV_VAR: str(stall_seconds),
+        constants.WORKER_GROUP_START_TIMEOUT_S_ENV_VAR: "30",
+        constants.ENABLE_PREEMPTION_WATCHER_ENV_VAR: "0",  # The workers watch for that themselves.
+        constants.RAY_WARN_BLOCKING_GET_INSIDE_ASYNC_ENV_VAR: "0",
+    }
     unwanted: list[type] = [DatasetsCallback]  # It starts an actor for Ray data sets that we do not pass.
     if not get_dashboard_url():  # The clean-up actor would ask for it every second, and flood the log.
         unwanted.append(PlacementGroupCleanerCallback)
+    here = NodeAffinitySchedulingStrategy(ray.get_runtime_context().get_node_id(), soft=False)
+    actor = ray.remote(num_cpus=0, max_restarts=-1, scheduling_strategy=here, runtime_env={"env_vars": settings})
+    controllers: Any = actor(_Controllers).remote()
+
+    class WithoutRequests(FixedScalingPolicy):
+        """Ray's would start a lasting actor, which overwrites the cluster's one `request_resources`."""
+
+        def after_controller_start(self, *_: Any, **__: Any) -> None:
+            pass
+
+        def _maybe_send_resource_request(self) -> None:
+            pass
 
     class Trainer(DataParallelTrainer):
         def _create_default_callbacks(self) -> list[Any]:
             return [callback for callback in super()._create_default_callbacks() if type(callback) not in unwanted]
 
-    return Trainer
+        def _initialize_and_run_controller(self, **arguments: Any) -> Any:
+            arguments["scaling_policy"] = WithoutRequests(self.scaling_config)
+            return ray.get(controllers.run.remote(**arguments))
+
+    try:
+        yield Trainer
+    finally:
+        ray.wait([controllers.abort.remote()], timeout=2)  # This frees the resources. A busy controller is killed.
+        ray.kill(controllers)
 
 
 def is_lost_worker(failure: BaseException) -> bool:
@@ -58,6 +132,7 @@ def is_lack_of_room(failure: BaseException) -> bool:
 
 def keep_replica_port_on_node_address() -> None:
     """Once its class is built, a replica opens a gRPC port on every interface. Serve has no setting for that."""
+    import ray
     from ray.serve._private import replica
 
     add_port = replica.add_port_to_grpc_server
@@ -73,7 +148,7 @@ def delete_application_soon(name: str) -> None:
 class AutoscalerAnswer:
     """What the autoscaler makes of a waiting placement group. It does not publish its limits, so one has to ask."""
 
-    def __init__(self, group: PlacementGroup) -> None:
+    def __init__(self, group: "PlacementGroup") -> None:
         from ray.autoscaler.v2.utils import is_autoscaler_v2
         from ray.experimental.internal_kv import internal_kv_get_gcs_client
 
@@ -98,6 +173,8 @@ class AutoscalerAnswer:
 
     def _from_version_1(self) -> tuple[float, bool | None]:
         """It reports no refusals, only whether it is starting nodes or trying to."""
+        from ray._private import ray_constants
+
         status = json.loads(self._gcs.internal_kv_get(ray_constants.DEBUG_AUTOSCALING_STATUS.encode(), None) or "{}")
         report = status.get("autoscaler_report") or {}
         kinds = report.get("node_availability_summary", {}).get("node_availabilities", {}).values()

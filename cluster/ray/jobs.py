@@ -8,9 +8,8 @@ import uuid
 from collections.abc import Callable, Iterator
 
 from t2igan.cluster.errors import RunError
+from t2igan.cluster.ray import internals
 from t2igan.cluster.ray.connection import require_listener, travelling_environment
-
-SECONDS_TO_SAVE = 300  # Between a stopped job's SIGTERM and its SIGKILL. Ray's default of 3 fits no checkpoint.
 
 
 class Jobs:
@@ -27,7 +26,7 @@ class Jobs:
             self.client = JobSubmissionClient(self.address)
 
     def submit(self, arguments: list[str], environment: dict[str, str]) -> str:
-        environment = environment | travelling_environment() | {"RAY_JOB_STOP_WAIT_TIME_S": str(SECONDS_TO_SAVE)}
+        environment = environment | travelling_environment() | internals.FOR_A_JOB
         with self._explained():
             return self.client.submit_job(
                 # With exec, the stop signal reaches t2igan and not a shell around it.

@@ -8,7 +8,7 @@ from concurrent.futures import wait
 from t2igan.cluster.background import in_background
 from t2igan.cluster.errors import RunError, Stopped
 from t2igan.cluster.ray.room import Room
-from t2igan.cluster.ray.workers import NoRoom, WorkersFailed, train_on_workers
+from t2igan.cluster.ray.workers import NoRoom, WorkersFailed, attempts
 from t2igan.cluster.run import lease, repair
 from t2igan.cluster.run.directory import Run
 from t2igan.shards import storage
@@ -25,10 +25,10 @@ class Supervisor:
     def train(self) -> None:
         """Returns when the last step is saved."""
         failures, saved_before = 0, self._saved()
-        with contextlib.closing(self.room):
+        with contextlib.closing(self.room), attempts(self.run, self.on_gpu) as train_on:
             while not self.run.is_trained():
                 try:
-                    self._attempt(self._wait_for_workers())
+                    self._attempt(train_on, self._wait_for_workers())
                 except NoRoom:
                     continue
                 except WorkersFailed as failure:
@@ -59,7 +59,7 @@ class Supervisor:
         self.room.close()
         return count
 
-    def _attempt(self, count: int) -> None:
+    def _attempt(self, train_on: Callable[[int], None], count: int) -> None:
         """Returns when the workers have finished, or have saved and stopped."""
         saved = [f" from {name} step {step}" for name, step in self._saved().items() if step]
         resumed = saved[-1] if saved else ""
@@ -67,7 +67,7 @@ class Supervisor:
         self.state.detail = "starting workers"
         self.run.stop_request.unlink(missing_ok=True)
         root, before, started, asked = self.run.root, self.run.read("progress"), False, False
-        attempt = in_background(lambda: train_on_workers(self.run, count, self.on_gpu))
+        attempt = in_background(lambda: train_on(count))
         while not wait([attempt], timeout=0.5).done:
             if self.state.lost.is_set():
                 raise lease.taken(self.run)

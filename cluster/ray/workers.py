@@ -1,10 +1,12 @@
-"""One attempt at training, on a fixed number of Ray Train workers."""
+"""Attempts at training, each on a fixed number of Ray Train workers."""
 
+import contextlib
 import functools
+import gc
 import os
 import socket
 import uuid
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from typing import TYPE_CHECKING, Any
 
 import ray
@@ -43,15 +45,22 @@ class _OwnRendezvous(BackendConfig):
         return _SharedGpus
 
 
-def train_on_workers(run: Run, count: int, on_gpu: bool) -> None:
-    """Returns when the run is finished or has stopped on request."""
-    run_on_workers(functools.partial(_train, str(run.root)), count, on_gpu, run.config())
+@contextlib.contextmanager
+def attempts(run: Run, on_gpu: bool) -> Iterator[Callable[[int], None]]:
+    """Yields a function that trains on so many workers, until the run is finished or has stopped on request."""
+    with internals.lean_trainer(run.config().train.stall_seconds) as trainer:
+        yield lambda count: _fit(trainer, functools.partial(_train, str(run.root)), count, on_gpu)
 
 
 def run_on_workers[T](work: "Callable[[Ranks], T]", count: int, on_gpu: bool, config: RunConfig) -> T:
     """Calls `work` on every rank, and returns the leader's result. It must import DeepSpeed only once it is called."""
+    with internals.lean_trainer(config.train.stall_seconds) as trainer:
+        return _fit(trainer, work, count, on_gpu)
+
+
+def _fit[T](trainer_class: Any, work: "Callable[[Ranks], T]", count: int, on_gpu: bool) -> T:
     # The run directory holds all state. Ray Train's own must be new each time, or it would resume from it.
-    trainer = internals.lean_trainer(config.train.stall_seconds)(
+    trainer = trainer_class(
         lambda: work(_join(on_gpu)),
         backend_config=_OwnRendezvous(),
         scaling_config=ray.train.ScalingConfig(num_workers=count, use_gpu=on_gpu, resources_per_worker={"CPU": 1}),
@@ -90,9 +99,14 @@ def _train(root: str, ranks: "Ranks") -> None:
 
 
 def _join(on_gpu: bool) -> "Ranks":
+    gc.disable()  # Its passes over what the imports build are a fifth of a restart's time.
     import torch
+    import torchvision  # noqa: F401
 
     from t2igan.cluster.trainer.ranks import Ranks
+
+    gc.freeze()
+    gc.enable()
 
     context, address = ray.train.get_context(), ray.util.get_node_ip_address()
     rank, count = context.get_world_rank(), context.get_world_size()

@@ -2,12 +2,7 @@
 
 import contextlib
 import json
-import os
-import secrets
 import shutil
-import subprocess
-import sys
-import tempfile
 import time
 
 import pytest
@@ -17,73 +12,14 @@ from t2igan.cluster.run.directory import Run
 from t2igan.gan.files import weights
 from t2igan.shards.storage import cache_folder
 from tests import support
+from tests.cluster.clusters import ADDRESSES, HEAD, Cluster
 from tests.support import gan_progress, wait_until
 
 pytestmark = pytest.mark.slow
 
-ADDRESSES = "192.0.2.1", "192.0.2.2"
-HEAD = f"{ADDRESSES[0]}:6379"
-
-
-class Cluster:
-    def __init__(self, folder, stack):
-        self.folder, self.stack, self.nodes = folder, stack, {}
-        self.spaces = [f"t2igan-{os.getpid()}-{number}" for number in range(2)]
-        (folder / "head-only").mkdir()
-        self.environment = {key: value for key, value in os.environ.items() if key != "GLOO_SOCKET_IFNAME"} | {
-            "PATH": f"{support.BIN}:{os.environ['PATH']}",
-            "RAY_AUTH_MODE": "token",
-            "RAY_AUTH_TOKEN": secrets.token_hex(32),
-            "RAY_USAGE_STATS_ENABLED": "0",
-            "RAY_USAGE_STATS_REPORT_URL": "disabled",
-            "RAY_health_check_timeout_ms": "2000",  # Only so that the test need not wait a minute for a lost node.
-            "RAY_health_check_period_ms": "1000",
-            "HF_HUB_OFFLINE": "1",
-            "HOME": str(folder),
-        }
-        (folder / "ray_bootstrap_config.yaml").write_text("{}")  # Keeps Ray from probing for a cloud.
-        for space in self.spaces:
-            subprocess.run(["ip", "netns", "add", space], check=True)
-            stack.callback(subprocess.run, ["ip", "netns", "delete", space])
-        self.ip(0, "link", "add", "wire", "type", "veth", "peer", "name", "wire", "netns", self.spaces[1])
-        for node, address in enumerate(ADDRESSES):
-            self.ip(node, "address", "add", f"{address}/24", "dev", "wire")
-            for link in "lo", "wire":
-                self.ip(node, "link", "set", link, "up")
-
-    def ip(self, node, *arguments):
-        subprocess.run(["ip", "-n", self.spaces[node], *arguments], check=True)
-
-    def start(self, *command, node=0, **environment):
-        log = self.folder / f"{len(list(self.folder.glob('*.log')))}.log"
-        inside = ["ip", "netns", "exec", self.spaces[node], *command]
-        return self.stack.enter_context(
-            support.Started(inside, log, env=self.environment | environment, cwd=self.folder)
-        )
-
-    def start_node(self, node):
-        scratch = self.stack.enter_context(tempfile.TemporaryDirectory(dir="/tmp", ignore_cleanup_errors=True))
-        ray = [
-            "ray",
-            "start",
-            "--block",
-            "--num-cpus=1",
-            f"--node-ip-address={ADDRESSES[node]}",
-            f"--temp-dir={scratch}",
-        ]
-        ray += ["--object-store-memory=200000000", f"--address={HEAD}" if node else "--head"]
-        hidden = ["sh", "-c", 'mount -t tmpfs tmpfs head-only && exec "$@"', "sh"] if node else []
-        self.nodes[node] = process = self.start(*hidden, *ray, node=node)
-        wait_until(lambda: "Ray runtime started" in process.output(), process=process)
-
-    def ask(self, expression):
-        script = f"import json, ray; from ray import serve; ray.init('{HEAD}'); print(json.dumps({expression}))"
-        return json.loads(self.start(sys.executable, "-c", script).succeeds().splitlines()[-1])
-
 
 @pytest.fixture(scope="module")
 def cluster(tmp_path_factory):
-    support.require_namespaces()
     for repository in weights.RESNET18, weights.INCEPTION:
         weights.hub_file(repository)
     with contextlib.ExitStack() as stack:
