@@ -36,6 +36,11 @@ def test_each_alert_has_a_passing_test_and_a_runbook_entry():
     assert tested == documented == {rule["alert"] for rule in RULES}
 
 
+def test_kubernetes_gets_the_same_alerts():
+    manifest = yaml.safe_load((DEPLOY / "kuberay/alerts.yaml").read_text())
+    assert (manifest["kind"], manifest["spec"]["groups"][0]["rules"]) == ("PrometheusRule", RULES)
+
+
 def test_the_dashboard_shows_every_metric_and_the_alerts_use_no_others():
     def used(expressions):
         return set(re.findall(r"t2igan_(\w+)", " ".join(expressions)))
@@ -119,3 +124,6 @@ def test_the_kuberay_manifests_hold_valid_pods_and_a_valid_command():
     gpus = groups[1]["template"]["spec"]["containers"][0]["resources"]["limits"]["nvidia.com/gpu"]
     assert config.train.workers == groups[1]["replicas"] * int(gpus)
     assert config.eval.resource in groups[2]["rayStartParams"]["resources"]
+    training = groups[1]["template"]["spec"]
+    variables = {variable["name"]: variable.get("value") for variable in training["containers"][0]["env"]}
+    assert training["terminationGracePeriodSeconds"] > int(variables["RAY_GRACEFUL_SHUTDOWN_DRAIN_TIMEOUT_S"]) >= 300

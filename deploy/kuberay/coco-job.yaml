@@ -8,8 +8,8 @@ metadata:
 spec:
   entrypoint: >-
     exec t2igan train msgan-coco --data /data/coco --out /data/runs/msgan-coco
-    --set train.workers=16 --set train.min_workers=4 --set train.batch_size=192 --set train.steps=60000
-    --set eval.every=2000 --set eval.replicas=2 --set eval.gpus=0.5 --set eval.resource=scoring
+    --set train.workers=16 --set train.min_workers=4
+    --set eval.replicas=2 --set eval.gpus=0.5 --set eval.resource=scoring
   runtimeEnvYAML: |
     env_vars: {RAY_JOB_STOP_WAIT_TIME_S: "300"}
   backoffLimit: 10  # If the head is lost, the same command goes on from the last checkpoint.
@@ -34,6 +34,7 @@ spec:
                 - {name: TORCH_HOME, value: /data/cache/torch}
                 - {name: T2IGAN_METRICS_HOST, valueFrom: {fieldRef: {fieldPath: status.podIP}}}
                 - {name: T2IGAN_METRICS_PORT, value: "9464"}
+                - {name: RAY_GRACEFUL_SHUTDOWN_DRAIN_TIMEOUT_S, value: "300"}  # Ray's 30 can be too short for a save.
               ports:
                 - {name: gcs-server, containerPort: 6379}
                 - {name: dashboard, containerPort: 8265}
@@ -50,7 +51,7 @@ spec:
         rayStartParams: {}
         template:
           spec:
-            terminationGracePeriodSeconds: 120
+            terminationGracePeriodSeconds: 330  # Longer than the drain, in which the run saves.
             securityContext: *security
             volumes: *volumes
             containers:

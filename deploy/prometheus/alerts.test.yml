@@ -24,12 +24,16 @@ tests:
     input_series:
       - {series: 'up{job="t2igan", run="bad"}', values: '1+0x20 0+0x20'}
       - {series: 'up{job="t2igan", run="restarted"}', values: '1+0x37 0 0 0'}
+      - {series: 'up{job="t2igan", pod="starting"}', values: '0+0x41'}
+      - {series: 'up{job="t2igan", pod="head"}', values: '1+0x20 0+0x20'}
     alert_rule_test:
       - alertname: T2iganDown
         eval_time: 40m
         exp_alerts:
           - exp_labels: {run: bad, severity: critical, job: t2igan}
             exp_annotations: {summary: bad ended before it was done.}
+          - exp_labels: {pod: head, severity: critical, job: t2igan}
+            exp_annotations: {summary: head ended before it was done.}
 
   - name: T2iganDataStarved
     interval: 1m

@@ -8,10 +8,11 @@ groups:
         annotations: {summary: "{{ $labels.run }} has finished no step for 15 minutes."}
 
       - alert: T2iganDown
-        expr: up{job="t2igan"} == 0
+        # A run names itself in its target file. A pod is a target even before its run starts.
+        expr: up{job="t2igan"} == 0 and (up{run!=""} or max_over_time(up[7d]) == 1)
         for: 5m
         labels: {severity: critical}
-        annotations: {summary: "{{ $labels.run }} ended before it was done."}
+        annotations: {summary: "{{ or $labels.run $labels.pod }} ended before it was done."}
 
       - alert: T2iganDataStarved
         expr: max without (rank) (t2igan_data_wait_seconds / (t2igan_data_wait_seconds + t2igan_compute_seconds)) > 0.2
