@@ -40,7 +40,8 @@ def prepare(
 ) -> Manifest:
     if not MIN_SIZE <= size <= MAX_SIZE:
         raise DataError(f"The size must lie between {MIN_SIZE} and {MAX_SIZE}, not {size}.")
-    source = source.expanduser().resolve()
+    source = source.expanduser()
+    source = source.parent.resolve() / source.name if source.is_file() else source.resolve()  # A link's name counts.
     plan = plan_shards(*read_source(source, layout), size, seed)
     if (root / MANIFEST).exists():
         return _already_prepared(root, plan)

@@ -119,6 +119,18 @@ class Store:
         file = io.BytesIO(self.cat_file(path)) if "r" in mode else _Upload(functools.partial(self.pipe_file, path))
         return file if "b" in mode else io.TextIOWrapper(file, encoding=text_options.get("encoding") or "utf-8")
 
+    def create(self, path: str, content: bytes) -> None:
+        """A conditional write: an object that is there already stays as it is."""
+
+        def attempt() -> None:
+            try:
+                self._inner.pipe_file(path, content, mode="create")
+            except Exception:
+                if not self._inner.exists(path):  # Stores word that refusal in many ways.
+                    raise
+
+        self.retried(attempt)
+
     def rm(self, path: str, recursive: bool = False) -> None:
         """By name, where fsspec would take `lr[1]` for a pattern."""
         for name in self.find(path) if recursive else [path]:

@@ -9,11 +9,13 @@ from typing import Self
 import pydantic
 
 from t2igan import settings
+from t2igan.cluster.errors import RunError
 from t2igan.cluster.run.config import RunConfig
 from t2igan.cluster.run.directory import Run
 from t2igan.settings import Tables
 
 SUBMITTED = "T2IGAN_SUBMITTED_CONFIGS"  # A job cannot see the submitter's files, so their tables come in this variable.
+MOST_NAMED = 5
 
 
 class Recipe(pydantic.BaseModel):
@@ -42,6 +44,17 @@ class Recipe(pydantic.BaseModel):
         return settings.build_config(self.given, self.preset_layers)
 
 
+def what_is_kept(config: RunConfig, now: Recipe) -> str:
+    """A line that names the settings in which a run differs from what this command would start."""
+    try:
+        fresh = now.config().by_key()
+    except RunError:
+        return ""
+    kept = [f"{key}={value}" for key, value in config.by_key().items() if fresh.get(key, value) != value]
+    more = f" and {len(kept) - MOST_NAMED} more" if len(kept) > MOST_NAMED else ""
+    return f"The run keeps its own {', '.join(kept[:MOST_NAMED])}{more}." if kept else ""
+
+
 def environment_for_job(source: str) -> dict[str, str]:
     return {SUBMITTED: json.dumps({source: settings.read_source(source)}, default=str)}
 
@@ -52,9 +65,13 @@ def resumed(run: Run, assignments: Sequence[str]) -> tuple[RunConfig, Recipe]:
 
 def continued(run: Run, now: Recipe) -> tuple[RunConfig, Recipe]:
     """For `train` on a run that exists. A file tells it only what has changed in the file."""
-    if _by_key([*now.preset_layers, *now.given]).get(("model", "name")) != run.config().model.name:
+    before, model = Recipe.of(run), run.config().model
+    # Release 0.1 recorded no preset, and its `fast` ones were an MS-GAN.
+    was_fast = now.preset in ("fast", "fast-small") and getattr(model, "feature_discriminators", False)
+    is_same_preset = before.preset == now.preset if before else was_fast
+    named = _by_key([*([] if is_same_preset else now.preset_layers), *now.given]).get(("model", "name"), model.name)
+    if named != model.name:
         return now.config(), now  # One model's settings mean nothing to another.
-    before = Recipe.of(run)
     changes = [_changed(before.files if before else [], now.files), now.given[-1]]
     if before and before.preset and before.preset != now.preset:  # Admission decides whether that can be.
         recipe = now.model_copy(update={"given": _followed_by(before.given, changes)})

@@ -26,9 +26,10 @@ def plan(
     """`source` is a preset or a TOML file. Nothing is written yet."""
     run, start = Run(out), origin_of(origin, init)
     _load_plugins(run, plugins)
-    given = recipe.Recipe.read(source, [*assignments, *_launchers_settings()])
-    config, given = recipe.continued(run, given) if run.exists() else (given.config(), given)
-    return Launch(run, config, Dataset(data, config.data.cache_gb), start, {"recipe": given.model_dump()})
+    now = recipe.Recipe.read(source, [*assignments, *_launchers_settings()])
+    config, given = recipe.continued(run, now) if run.exists() else (now.config(), now)
+    dataset = Dataset(data, config.data.cache_gb)
+    return Launch(run, config, dataset, start, {"recipe": given.model_dump()}, recipe.what_is_kept(config, now))
 
 
 def plan_resume(

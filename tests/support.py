@@ -16,6 +16,7 @@ import psutil
 import pytest
 
 from t2igan import load
+from t2igan.cluster.errors import Stopped
 from t2igan.cluster.run import admission
 from t2igan.cluster.run.directory import Run
 from t2igan.demo import shapes
@@ -78,6 +79,18 @@ def train_here(ranks, out, shards, *assignments, preset="demo", origin=None, mus
     with admission.admitted(run, load_config(preset, [*base, *assignments]), Dataset(shards), origin):
         train(run, ranks, must_leave)
     return run
+
+
+def carry_out(ranks, launch):
+    """What `train` or `resume` has planned, in this process and without Ray. Returns what the user is told."""
+    from t2igan.cluster.trainer.loop import train
+
+    said = []
+    with launch.admitted(said.append):
+        train(launch.run, ranks)
+        if not launch.run.is_trained():
+            raise Stopped
+    return said
 
 
 def share_with_right_colours(run):

@@ -58,7 +58,7 @@ class Display:
             self.say(latest)
 
     @contextlib.contextmanager
-    def following(self, read: Callable[[], Status]) -> Iterator[None]:
+    def following(self, read: Callable[[], Status], seconds: float = 1.0) -> Iterator[None]:
         said = set(read().notices)
         with self.progress() as report:
 
@@ -71,7 +71,7 @@ class Display:
                             self.say(notice)
                     report(status.summary(), status.step, status.steps)
 
-            with lease.every(1.0, refresh):
+            with lease.every(seconds, refresh):
                 yield
             refresh()
 

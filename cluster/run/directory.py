@@ -51,7 +51,7 @@ class Run:
     def _lay_out(self, folder: UPath) -> None:
         self._folder = folder
         self.metrics = Journal(folder / "metrics.jsonl", lambda line: has(line, phase=str, step=int))
-        self.scores = Journal(folder / "scores.jsonl", _is_score)
+        self.scores = Journal(folder / "scores.jsonl", _is_score, is_small=True)
         self.snapshots = Series(folder / "snapshots", "snapshot")
         self.encoders = Series(folder / "encoder", "encoder")
         self.warm_start = Series(folder / "init", "checkpoint")

@@ -126,3 +126,17 @@ class GrowingFile:
             if piece.end > piece.start >= (pieces[-1].end if pieces else 0):
                 pieces.append(piece)
         return pieces
+
+
+class SmallFile(GrowingFile):
+    """Always written whole, so that reading it takes one request and no listing."""
+
+    def append(self, content: bytes) -> None:
+        self.replace(b"".join([*self.blocks(), content]))
+
+    def replace(self, content: bytes) -> None:
+        storage.write_atomically(self.path, content)
+
+    def blocks(self, offset: int = 0) -> Iterator[bytes]:
+        with contextlib.suppress(FileNotFoundError, NotADirectoryError):
+            yield self.path.fs.cat_file(self.path.path)[offset:]

@@ -6,15 +6,15 @@ from typing import Any
 
 from upath import UPath
 
-from t2igan.cluster.run.growing import GrowingFile
+from t2igan.cluster.run.growing import GrowingFile, SmallFile
 from t2igan.shards import storage
 
 Line = dict[str, Any]
 
 
 class Journal:
-    def __init__(self, path: UPath, is_whole: Callable[[Line], bool] = lambda _: True) -> None:
-        self._file, self.is_whole = GrowingFile(path), is_whole
+    def __init__(self, path: UPath, is_whole: Callable[[Line], bool] = lambda _: True, is_small: bool = False) -> None:
+        self._file, self.is_whole = (SmallFile if is_small else GrowingFile)(path), is_whole
 
     @property
     def path(self) -> UPath:

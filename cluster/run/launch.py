@@ -19,6 +19,9 @@ class Launch:
     dataset: Dataset
     origin: Origin = None
     source: Line | None = None  # What the settings came from.
+    notice: str = ""
 
     def admitted(self, say: Callable[[str], None]) -> AbstractContextManager[lease.State]:
+        if self.notice:
+            say(self.notice)
         return admission.admitted(self.run, self.config, self.dataset, self.origin, say, self.source)

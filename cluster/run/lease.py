@@ -96,14 +96,8 @@ class _Ticket:
         self.number = self._wait_for_silence() + 1
         self.path = run.lock / str(self.number)
         signature = uuid.uuid4().hex.encode()
-        try:
-            self.path.fs.pipe_file(self.path.path, signature, mode="create")
-        except OSError:
-            # Stores word their refusal in many ways, and a repeated request is refused for its own first try.
-            with remote.impatient():
-                if not self.path.exists():
-                    raise
-        if storage.read(self.path) != signature:
+        self.path.fs.create(self.path.path, signature)
+        if storage.read(self.path) != signature:  # A refusal may have been for our own first try.
             raise taken(run)
 
     def renew(self) -> None:

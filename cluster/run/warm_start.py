@@ -9,7 +9,7 @@ from t2igan.cluster.errors import RunError
 from t2igan.cluster.run.config import RunConfig
 from t2igan.cluster.run.directory import Run, find_snapshot
 from t2igan.gan.files import bundle
-from t2igan.shards import storage
+from t2igan.shards import remote, storage
 from t2igan.shards.dataset import Dataset
 
 if TYPE_CHECKING:
@@ -62,7 +62,7 @@ Origin = UPath | Init | None  # What a new run starts from. A path is a checkpoi
 def origin_of(branch: str | None, init: str | None) -> Origin:
     if branch and init:
         raise RunError("Give --from, to go on from a checkpoint, or --init, to start anew from a model's weights.")
-    return storage.locate(branch) if branch else Init(init) if init else None
+    return storage.locate(branch) if branch else Init(remote.without_login(init)) if init else None
 
 
 def copy_into(task: "Task", folder: UPath) -> str:
