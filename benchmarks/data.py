@@ -14,6 +14,7 @@ from PIL import Image
 
 from benchmarks.measure import T2IGAN, Row, compared, interleaved, timed
 from t2igan.cluster import machine
+from t2igan.shards.account import Account
 from t2igan.shards.dataset import Dataset
 from t2igan.shards.prepare import prepare
 from t2igan.shards.record import Record
@@ -25,7 +26,9 @@ COCO_IMAGES, BATCH = 123_000, 20
 
 
 def photographs(source: Path) -> list[Record]:
-    return [record for record in read_source(source)[1] if record.path and not record.span]
+    with tempfile.TemporaryDirectory() as scratch:
+        records = read_source(source.resolve(), locate(scratch), Account()).records
+    return [record for record in records if record.image and record.image.length is None]
 
 
 def attngan_style_batches(records: list[Record]) -> Iterator[Any]:
@@ -39,7 +42,7 @@ def attngan_style_batches(records: list[Record]) -> Iterator[Any]:
     normalise = transforms.Compose([transforms.ToTensor(), transforms.Normalize(0.5, 0.5)])
 
     def load(record: Record) -> list[torch.Tensor]:
-        image = Image.open(record.path or "").convert("RGB")
+        image = Image.open(record.image.path).convert("RGB")
         image = augment(image.crop(record.box) if record.box else image)
         return [normalise(transforms.Resize(size)(image)) for size in (64, 128)] + [normalise(image)]
 
@@ -75,7 +78,7 @@ def repeated(records: list[Record], count: int, folder: Path) -> Path:
     folder.mkdir()
     with (folder / "metadata.jsonl").open("w") as table:
         for number, record in zip(range(count), itertools.cycle(records), strict=False):
-            (link := folder / f"{number}.jpg").symlink_to(record.path or "")
+            (link := folder / f"{number}.jpg").symlink_to(record.image.path)
             row = {"image": link.name, "url": link.as_uri(), "caption": record.captions[0], "label": number % 200}
             print(json.dumps(row), file=table)
     return folder

@@ -3,6 +3,7 @@
 import functools
 import io
 import warnings
+from typing import NamedTuple
 
 import numpy as np
 from PIL import Image, ImageCms, ImageOps
@@ -13,83 +14,135 @@ MAX_PIXELS = 150_000_000
 MAX_ASPECT = 2  # The ends of a panorama are cut off: a caption seldom describes them.
 CROP_MARGIN = 76 / 64  # As in StackGAN and AttnGAN: 304 px for crops of 256.
 FORMATS = ("JPEG", "PNG", "WEBP", "AVIF", "BMP", "GIF", "TIFF", "PPM")
-SUFFIXES = frozenset(f".{end}" for end in "jpg jpeg jfif png webp avif bmp gif tif tiff ppm heic".split())  # noqa: SIM905
+THUMBNAIL_SIDE = 8
+_ENDINGS = "jpg jpeg jpe jfif png webp avif heic heif hif bmp gif tif tiff ppm pgm"
+SUFFIXES = tuple(f".{ending}" for ending in _ENDINGS.split())
+
+# Pillow warns of odd metadata and of large images. A filter around each call would not be safe among threads.
+warnings.filterwarnings("ignore", module=r"PIL\.")
 
 
 class UnreadableImage(Exception):
     pass
 
 
-def stored_image(content: bytes, size: int, box: Box | None = None) -> bytes:
-    """The JPEG that a shard holds for training at `size`."""
-    image = decode(content, round(size * CROP_MARGIN), box)
+class Stored(NamedTuple):
+    jpeg: bytes
+    thumbnail: bytes  # RGB values, by which copies are found.
+    pixels: int  # In the original.
+    changes: list[str]  # Kinds of note in the account.
+
+
+class _Decoded(NamedTuple):
+    image: Image.Image
+    pixels: int
+    changes: list[str]
+
+
+def stored_image(content: bytes, size: int, box: Box | None = None) -> Stored:
+    """What a shard holds for training at `size`."""
+    image, pixels, changes = _decoded(content, round(size * CROP_MARGIN), box)
     encoded = io.BytesIO()
     # Halving the colour resolution shows in small pictures only.
     image.save(encoded, "JPEG", quality=95, subsampling="4:4:4" if size < 256 else "4:2:0")
-    return encoded.getvalue()
+    thumbnail = _resized(image, (THUMBNAIL_SIDE, THUMBNAIL_SIDE), (0, 0, *image.size))
+    return Stored(encoded.getvalue(), thumbnail.tobytes(), pixels, changes + ["padded"] * _has_bars(image))
 
 
 def decode(content: bytes, short_side: int | None = None, box: Box | None = None) -> Image.Image:
     """Upright sRGB, with transparency on white; cut to `box` and scaled to `short_side` if those are given."""
+    return _decoded(content, short_side, box).image
+
+
+def _decoded(content: bytes, short_side: int | None, box: Box | None) -> _Decoded:
     try:
-        with warnings.catch_warnings(action="ignore"):
-            return _decode(content, short_side, box)
+        return _convert(_open(content), short_side, box)
     except Image.UnidentifiedImageError:
-        raise UnreadableImage(f"not an image in a known format ({', '.join(FORMATS)})") from None
+        if content.startswith(b"version https://git-lfs"):
+            raise UnreadableImage("a Git LFS pointer, which `git lfs pull` replaces with the image") from None
+        raise UnreadableImage(f"not an image in a known format ({', '.join(FORMATS)}, HEIC)") from None
     except Image.DecompressionBombError:
         raise UnreadableImage(f"over the limit of {MAX_PIXELS:,} pixels") from None
     except Exception as error:  # Decoders raise many kinds on damaged files; the caller lists each one.
         raise UnreadableImage(str(error)) from error
 
 
-def _decode(content: bytes, short_side: int | None, box: Box | None) -> Image.Image:
-    image: Image.Image = Image.open(io.BytesIO(content), formats=FORMATS)
+def _open(content: bytes) -> Image.Image:
+    formats: tuple[str, ...] = FORMATS
+    if content[4:8] == b"ftyp":
+        import pillow_heif  # Only `prepare` needs it.
+
+        pillow_heif.register_heif_opener(thumbnails=False)
+        formats += ("HEIF",)
+    image = Image.open(io.BytesIO(content), formats=formats)
     if image.width * image.height > MAX_PIXELS:
         raise Image.DecompressionBombError
+    return image
+
+
+def _convert(image: Image.Image, short_side: int | None, box: Box | None) -> _Decoded:
+    pixels = image.width * image.height
+    changes = ["animated"] if image.format != "MPO" and getattr(image, "is_animated", False) else []
     if short_side and box is None:
         image.draft(None, (short_side, short_side))  # A large JPEG decodes much faster at a fraction of its size.
     ImageOps.exif_transpose(image, in_place=True)
     profile = image.info.get("icc_profile")
-    image = _opaque_8_bit(image)
+    image = _opaque_8_bit(image, changes)
     if short_side:
-        image = _scaled(image, short_side, box)
+        image = _scaled(image, short_side, box, changes)
     if profile and (transform := _transform_to_srgb(profile, image.mode)):
         image = transform.apply(image)
     image = image if image.mode == "RGB" else image.convert("RGB")
     image.info = {}  # Comments and the like stay out of the shards.
-    return image
+    return _Decoded(image, pixels, changes)
 
 
-def _opaque_8_bit(image: Image.Image) -> Image.Image:
+def _opaque_8_bit(image: Image.Image, changes: list[str]) -> Image.Image:
     if image.mode.startswith("I") or image.mode == "F":
         # Pillow's own conversion clips at 255, which turns a 16-bit picture white.
         values = np.asarray(image, dtype=np.float32)
         white = 65535 if image.mode != "F" else 1 if values.max() <= 1 else 255
         return Image.fromarray((values * (255 / white)).round().clip(0, 255).astype(np.uint8))
     if image.has_transparency_data:
-        return Image.alpha_composite(Image.new("RGBA", image.size, "white"), image.convert("RGBA")).convert("RGB")
+        image = image.convert("RGBA")
+        changes += ["transparent"] * (image.getchannel("A").getextrema() != (255, 255))
+        return Image.alpha_composite(Image.new("RGBA", image.size, "white"), image).convert("RGB")
     return image if image.mode in ("RGB", "L", "CMYK") else image.convert("RGB")
 
 
-def _scaled(image: Image.Image, short_side: int, box: Box | None) -> Image.Image:
-    from cykooz_resizer import CropBox, FilterType, ResizeAlg, ResizeOptions, Resizer  # Only `prepare` needs it.
-
+def _scaled(image: Image.Image, short_side: int, box: Box | None, changes: list[str]) -> Image.Image:
     left, top, right, bottom = box or (0, 0, *image.size)
     left, top, right, bottom = max(left, 0), max(top, 0), min(right, image.width), min(bottom, image.height)
-    shorter = min(right - left, bottom - top)
+    shorter, longer = sorted((right - left, bottom - top))
     if shorter <= 0:
         raise ValueError("its bounding box lies outside it")
+    changes += ["enlarged"] * (shorter < short_side) + ["cut"] * (longer > MAX_ASPECT * shorter)
     width, height = min(right - left, MAX_ASPECT * shorter), min(bottom - top, MAX_ASPECT * shorter)
-    left, top = (left + right - width) / 2, (top + bottom - height) / 2
     size = round(width * short_side / shorter), round(height * short_side / shorter)
-    scaled, options = (
-        Image.new(image.mode, size),
-        ResizeOptions(
-            resize_alg=ResizeAlg.convolution(FilterType.bilinear), crop_box=CropBox(left, top, width, height)
-        ),
+    return _resized(image, size, ((left + right - width) / 2, (top + bottom - height) / 2, width, height))
+
+
+def _resized(image: Image.Image, size: tuple[int, int], region: tuple[float, float, float, float]) -> Image.Image:
+    """The region is left, top, width and height. Pillow's result to within one level, four times as fast."""
+    from cykooz_resizer import CropBox, FilterType, ResizeAlg, ResizeOptions, Resizer  # Only `prepare` needs it.
+
+    resized = Image.new(image.mode, size)
+    options = ResizeOptions(resize_alg=ResizeAlg.convolution(FilterType.bilinear), crop_box=CropBox(*region))
+    Resizer().resize_pil(image, resized, options)
+    return resized
+
+
+def _has_bars(image: Image.Image) -> bool:
+    """Whether two opposite edges are all white or all black and the other two are not, as padding leaves them."""
+
+    def plain(*edges: tuple[int, int, int, int]) -> bool:
+        ranges = (image.crop(edge).convert("L").getextrema() for edge in edges)
+        return all(low > 247 or high < 8 for low, high in ranges)  # type: ignore[operator]
+
+    width, height = image.size
+    return plain((0, 0, width, 2), (0, height - 2, width, height)) != plain(
+        (0, 0, 2, height), (width - 2, 0, width, height)
     )
-    Resizer().resize_pil(image, scaled, options)  # Pillow's result to within one level, four times as fast.
-    return scaled
 
 
 @functools.lru_cache(maxsize=32)

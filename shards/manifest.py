@@ -11,6 +11,8 @@ from t2igan.shards.errors import DataError
 FORMAT_VERSION = 1
 MANIFEST = "manifest.json"
 SKIPPED = "skipped.jsonl"
+NOTES = "notes.jsonl"
+UNFINISHED = ".unfinished"  # Where `prepare` works.
 SPLITS = ("train", "val", "test")  # Only `val` may be absent.
 
 
@@ -37,6 +39,11 @@ class Split(pydantic.BaseModel, frozen=True):
         return sum(shard.images for shard in self.shards)
 
 
+class Tally(pydantic.BaseModel, frozen=True):
+    count: int
+    examples: list[str]
+
+
 class Manifest(pydantic.BaseModel, frozen=True):
     format_version: int = FORMAT_VERSION
     layout: str
@@ -47,6 +54,12 @@ class Manifest(pydantic.BaseModel, frozen=True):
     skipped_images: int
     skipped_captions: int
     source_sha256: str
+    account: dict[str, Tally] = {}  # What was left out or changed, by kind of note.
+
+    @property
+    def captioned(self) -> bool:
+        """False after `prepare --captions none`: each sample then has one empty caption."""
+        return any(self.splits["train"].caption_words)
 
     @property
     def fingerprint(self) -> str:

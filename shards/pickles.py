@@ -26,8 +26,11 @@ class _DataOnly(pickle.Unpickler):
 
 
 def load_data_pickle(path: Path) -> Any:
+    return loads_data_pickle(path.read_bytes(), path)
+
+
+def loads_data_pickle(content: bytes, path: Path) -> Any:
     """Lists, dicts, strings, numbers and NumPy arrays, from Python 2 or 3. Anything else is refused."""
-    content = path.read_bytes()
     if content.isascii():  # Protocol 0 is text, and copies that went through Windows have its line ends.
         content = content.replace(b"\r\n", b"\n")
     try:

@@ -47,7 +47,7 @@ class Seeker:
         if "spans" not in fields:  # Version 0.1 wrote none.
             with self._finding[number]:
                 if number not in self._found:
-                    self._found[number] = checked_spans(self.dataset.read(shard := self.shards[number]), shard.name)
+                    self._found[number] = checked_spans(self.dataset.read(self.shards[number]))
             fields["spans"] = self._found[number][id - self._starts[number]]
         return number, fields
 

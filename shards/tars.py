@@ -4,49 +4,44 @@ import io
 import tarfile
 import zlib
 from collections import defaultdict
-from typing import IO
+from collections.abc import Iterator
 
-from t2igan.shards.errors import DataError
-
-Spans = dict[str, tuple[int, int]]  # A sample's files: suffix to offset and length.
-CheckedSpans = dict[str, list[int]]  # The same with a CRC-32, as the index holds them.
+CheckedSpans = dict[str, list[int]]  # A sample's files, as the index holds them: suffix to offset, length and CRC-32.
 
 
-def add_sample(tar: tarfile.TarFile, key: str, files: dict[str, bytes]) -> None:
-    """A bare header has no time or owner, so the bytes are repeatable."""
-    for suffix, content in files.items():
-        header = tarfile.TarInfo(f"{key}.{suffix}")
+class TarWriter:
+    def __init__(self) -> None:
+        self._file = io.BytesIO()
+        self._tar = tarfile.TarFile(fileobj=self._file, mode="w", format=tarfile.USTAR_FORMAT)
+
+    def add(self, name: str, content: bytes) -> list[int]:
+        """Returns the file's checked span. A bare header has no time or owner, so the bytes are repeatable."""
+        header, offset = tarfile.TarInfo(name), self._file.tell() + tarfile.BLOCKSIZE
         header.size = len(content)
-        tar.addfile(header, io.BytesIO(content))
+        self._tar.addfile(header, io.BytesIO(content))
+        return [offset, len(content), zlib.crc32(content)]
+
+    def finish(self) -> bytes:
+        self._tar.close()
+        return self._file.getvalue()
 
 
-def index_tar(file: IO[bytes], name: str) -> dict[str, Spans]:
-    """Samples by key, in the tar's order."""
-    samples: dict[str, Spans] = defaultdict(dict)
-    try:
-        with tarfile.open(fileobj=file, mode="r:") as tar:
-            for member in tar:
-                if member.isfile():
-                    key, _, suffix = member.name.rpartition(".")
-                    if f".{suffix.lower()}" in samples[key]:
-                        raise DataError(f"{name} holds {member.name} twice. Write it again with unique keys.")
-                    samples[key][f".{suffix.lower()}"] = (member.offset_data, member.size)
-            # tarfile takes a cut or a bad header for the end, so look for the real end mark.
-            file.seek(tar.offset)
-            if file.read(2 * tarfile.BLOCKSIZE) != bytes(2 * tarfile.BLOCKSIZE):
-                raise tarfile.ReadError("no end mark")
-    except tarfile.TarError as error:
-        raise DataError(f"{name} is truncated, corrupt or compressed ({error}). Copy or unpack it again.") from None
-    return samples
+def headers(tar: tarfile.TarFile) -> Iterator[tarfile.TarInfo]:
+    """tarfile takes a cut or a bad header for the end, so this looks for the real end mark."""
+    yield from tar
+    assert tar.fileobj
+    blocks = iter(lambda: tar.fileobj.read(2**20), b"")
+    if {any(block) for block in blocks} != {False}:
+        raise tarfile.ReadError("no end mark")
 
 
-def checked_spans(content: bytes, name: str) -> list[CheckedSpans]:
+def checked_spans(content: bytes) -> list[CheckedSpans]:
     """With these, a sample is read and checked without the rest of its shard. The index has its JSON already."""
-    return [
-        {
-            suffix[1:]: [offset, length, zlib.crc32(content[offset : offset + length])]
-            for suffix, (offset, length) in spans.items()
-            if suffix != ".json"
-        }
-        for spans in index_tar(io.BytesIO(content), name).values()
-    ]
+    samples: dict[str, CheckedSpans] = defaultdict(dict)
+    with tarfile.open(fileobj=io.BytesIO(content), mode="r:") as tar:
+        for header in tar:
+            key, _, suffix = header.name.rpartition(".")
+            if suffix != "json":
+                offset, length = header.offset_data, header.size
+                samples[key][suffix] = [offset, length, zlib.crc32(content[offset : offset + length])]
+    return list(samples.values())

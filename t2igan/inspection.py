@@ -1,6 +1,8 @@
 """What `inspect` finds out about shards."""
 
 import io
+import json
+import tarfile
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 from typing import Any
@@ -8,11 +10,11 @@ from typing import Any
 import numpy as np
 from PIL import Image, ImageOps
 
-from t2igan.gan.files import pictures
-from t2igan.shards import storage
+from t2igan.gan.files import lettering, pictures
+from t2igan.shards import account, storage
 from t2igan.shards.dataset import Dataset
 from t2igan.shards.errors import DataError
-from t2igan.shards.manifest import File
+from t2igan.shards.manifest import File, Tally
 
 SHEET_IMAGES = 24
 
@@ -23,11 +25,12 @@ def inspect(shards: str, verify: bool, sheet: Path | None) -> dict[str, Any]:
     if verify:
         _verify(dataset)
     sheet_path = storage.locate(sheet or storage.cache_folder("sheets") / f"{manifest.fingerprint[:12]}.png")
-    storage.write_atomically(sheet_path, pictures.png(_contact_sheet(dataset)))
+    cells, captions = _first_samples(dataset)
+    storage.write_atomically(sheet_path, pictures.png(pictures.captioned_grid(cells, captions)))
     splits = {
         name: {
             "images": split.images,
-            "captions": split.captions,
+            "captions": split.captions if manifest.captioned else 0,
             "shards": len(split.shards),
             "caption_words": _lengths(split.caption_words),
         }
@@ -35,13 +38,14 @@ def inspect(shards: str, verify: bool, sheet: Path | None) -> dict[str, Any]:
     }
     return {
         **manifest.model_dump(
-            include={"format_version", "layout", "size", "vector_size", "skipped_images", "skipped_captions"}
+            include={"format_version", "layout", "size", "vector_size", "skipped_images", "skipped_captions", "account"}
         ),
         "classes": len(manifest.classes),
         "fingerprint": manifest.fingerprint,
         "splits": splits,
         "verified": verify,
         "sheet": str(sheet_path),
+        "fonts_missing": lettering.undrawable(captions),
     }
 
 
@@ -52,7 +56,9 @@ def as_text(facts: dict[str, Any]) -> str:
         words = ", ".join(map(str, split["caption_words"].values()))
         lines.append(f"{name:<6}{split['images']:>11,}{split['captions']:>11,}{split['shards']:>8,}   {words}")
     lines += ["", f"Skipped: {facts['skipped_images']} images, {facts['skipped_captions']} captions"]
-    lines.append(f"Contact sheet: {facts['sheet']}")
+    notes = {kind: Tally(**tally) for kind, tally in facts["account"].items() if kind not in account.SKIPS}
+    lines += [*account.summary(notes), f"Contact sheet: {facts['sheet']}"]
+    lines += [lettering.ADVICE] * facts["fonts_missing"]
     return "\n".join(lines + ["Every checksum is right."] * facts["verified"])
 
 
@@ -81,8 +87,14 @@ def _verify(dataset: Dataset) -> None:
         )
 
 
-def _contact_sheet(dataset: Dataset) -> Image.Image:
-    samples = list(dataset.samples("train", range(min(SHEET_IMAGES, dataset.manifest.splits["train"].images))))
+def _first_samples(dataset: Dataset) -> tuple[list[Image.Image], list[str]]:
+    """Not through `Dataset.shard`, which takes seconds to import torch."""
     side = min(max(dataset.manifest.size, 128), 192)
-    cells = [ImageOps.pad(Image.open(io.BytesIO(sample.jpeg)), (side, side), color="white") for sample in samples]
-    return pictures.captioned_grid(cells, [sample.captions[0] for sample in samples])
+    with tarfile.open(fileobj=io.BytesIO(dataset.read(dataset.manifest.splits["train"].shards[0]))) as tar:
+
+        def first(suffix: str) -> list[io.BytesIO]:
+            files = [tar.extractfile(member) for member in tar if member.name.endswith(suffix)]
+            return [io.BytesIO(file.read()) for file in files[:SHEET_IMAGES] if file]
+
+        cells = [ImageOps.pad(Image.open(file), (side, side), color="white") for file in first(".jpg")]
+        return cells, [json.load(file)["captions"][0] for file in first(".json")]

@@ -13,7 +13,7 @@ from t2igan.gan.files import pictures
 from t2igan.gan.nn.exact import full_precision
 from t2igan.gan.snapshot import Sampling, Snapshot, Wish
 from t2igan.gan.text.encoder import Text, blend
-from t2igan.shards.plan import MAX_CAPTION_CHARACTERS, tidy
+from t2igan.shards.captions import MAX_CAPTION_CHARACTERS, tidy
 
 MAX_SEED = 2**63 - 1
 MAX_CONDITION_SAMPLES = 10_000

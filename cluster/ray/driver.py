@@ -1,13 +1,10 @@
-"""The driver's side of `prepare` and `train`. Ray is imported only once a connection is being made."""
+"""The driver's side of `train`. Ray is imported only once a connection is being made."""
 
 import threading
-
-from upath import UPath
 
 from t2igan.cluster.errors import RunError, Stopped
 from t2igan.cluster.evaluation.request import check_scoring
 from t2igan.cluster.evaluation.scorekeeper import Backlog
-from t2igan.cluster.monitor import telemetry
 from t2igan.cluster.monitor.display import Display
 from t2igan.cluster.monitor.status import read_status
 from t2igan.cluster.monitor.watch import watching
@@ -18,36 +15,7 @@ from t2igan.cluster.run.config import RunConfig
 from t2igan.cluster.run.directory import Run
 from t2igan.cluster.run.launch import Launch
 from t2igan.cluster.run.signals import stop_on_signals
-from t2igan.shards import storage
 from t2igan.shards.dataset import Dataset
-from t2igan.shards.plan import ShardPlan
-from t2igan.shards.write import UNFINISHED
-
-
-def write_shards(
-    root: UPath, plans: list[ShardPlan], address: str | None, workers: int | None, display: Display
-) -> None:
-    written = 0
-
-    def readings() -> list[telemetry.Reading]:
-        return [("shards_written", (), written), ("shards_planned", (), len(plans))]
-
-    def count() -> None:
-        nonlocal written
-        written += 1
-        report(f"{written}/{len(plans)} shards", written, len(plans))
-
-    with (
-        telemetry.serving(root, readings),
-        display.logging_to(root / UNFINISHED / "ray.log"),
-        display.progress() as report,
-        connected(address, workers or 1),
-    ):
-        from t2igan.cluster.ray import nodes, sharding
-
-        image, marker = plans[0].records[0].path or "", str(root / UNFINISHED / "purpose")
-        nodes.require_on_every_node({image: storage.locate(image).exists, str(root): storage.locate(marker).exists})
-        sharding.write_on_ray(root, plans, count, workers)
 
 
 def require_workers_in_reach(config: RunConfig, address: str | None) -> None:

@@ -1,20 +1,20 @@
 """Pictures for people to look at."""
 
-import functools
 import io
 import math
-import textwrap
 from collections.abc import Sequence
 from typing import TYPE_CHECKING
 
 import numpy as np
-from PIL import Image, ImageDraw, ImageFont, PngImagePlugin
+from PIL import Image, ImageDraw, PngImagePlugin
+
+from t2igan.gan.files import lettering
 
 if TYPE_CHECKING:
     from torch import Tensor
 
 MIN_CELL = 128
-GAP, FONT_SIZE, LINE_HEIGHT, MAX_LINES = 8, 12, 15, 6
+GAP, LINE_HEIGHT, MAX_LINES = 8, 15, 6
 
 
 def to_pictures(pixels: "Tensor") -> list[Image.Image]:
@@ -34,19 +34,19 @@ def captioned_grid(pictures: Sequence[Image.Image], captions: Sequence[str], col
     """Square pictures, each above its caption. Small ones are enlarged without smoothing."""
     cell = pictures[0].width * math.ceil(MIN_CELL / pictures[0].width)
     columns = columns or min(len(pictures), math.ceil(math.sqrt(1.5 * len(pictures))))
-    wrapped = [
-        textwrap.wrap(caption, cell * 2 // FONT_SIZE - 1, max_lines=MAX_LINES, placeholder="...")
-        for caption in captions
-    ]
+    wrapped = [lettering.wrap(caption, cell, MAX_LINES) for caption in captions]
     row_height = cell + LINE_HEIGHT * max(map(len, wrapped)) + 2 * GAP
     size = GAP + columns * (cell + GAP), GAP + math.ceil(len(pictures) / columns) * row_height
-    grid = Image.new("RGB", size, "white")
+    advice = lettering.wrap(lettering.ADVICE, size[0] - 2 * GAP, MAX_LINES) if lettering.undrawable(captions) else []
+    grid = Image.new("RGB", (size[0], size[1] + LINE_HEIGHT * len(advice)), "white")
     draw = ImageDraw.Draw(grid)
+    for number, line in enumerate(advice):
+        lettering.write(draw, GAP, size[1] + GAP + number * LINE_HEIGHT, line)
     for place, (picture, lines) in enumerate(zip(pictures, wrapped, strict=True)):
         left, top = GAP + place % columns * (cell + GAP), GAP + place // columns * row_height
         grid.paste(picture.resize((cell, cell), Image.Resampling.NEAREST), (left, top))
-        for number, line in enumerate(lines):
-            draw.text((left, top + cell + 3 + number * LINE_HEIGHT), line, "black", _font())
+        for number, line in enumerate(lines, 1):
+            lettering.write(draw, left, top + cell + number * LINE_HEIGHT, line)
     return grid
 
 
@@ -62,11 +62,3 @@ def attention_maps(picture: Image.Image, attention: "Sequence[Tensor]", words: S
             cells.append(Image.composite(picture, Image.new("RGB", picture.size), mask))
             labels.append(f"{word} ({weights.mean():.0%})")
     return captioned_grid(cells, labels, columns=len(words) + 1)
-
-
-@functools.cache
-def _font() -> ImageFont.FreeTypeFont | ImageFont.ImageFont:
-    try:
-        return ImageFont.truetype("DejaVuSans.ttf", FONT_SIZE - 1)  # Has far more alphabets than Pillow's own font.
-    except OSError:
-        return ImageFont.load_default(FONT_SIZE)

@@ -17,6 +17,9 @@ def prepare(
     *,
     size: int = 256,
     format: Layout | None = None,
+    image_column: str | None = None,
+    caption_column: list[str] | None = None,
+    captions: Literal["given", "classes", "none"] = "given",
     seed: int = 0,
     max_skipped: Annotated[float, Parameter(validator=Number(gte=0, lte=1))] = 0.1,
     workers: Annotated[int | None, Parameter(validator=Number(gte=1))] = None,
@@ -27,13 +30,19 @@ def prepare(
     Parameters
     ----------
     source
-        A folder of COCO, CUB, Oxford-102, WebDataset tars or your own images; or one caption table.
+        A folder of images, archives or Parquet files, with their captions; or one table or archive.
     shards
         A new folder, or an s3:// address.
     size
         The training resolution. Images are stored with a margin for random crops.
     format
         The source's layout, where it is not recognised rightly.
+    image_column
+        The column that names or holds the images.
+    caption_column
+        The column or JSON field with the captions. Give it again for more.
+    captions
+        With classes, an image's caption is the name of its folder or label. With none, samples have no captions.
     seed
         Decides the shuffle, and the test split if the source has none.
     max_skipped
@@ -41,31 +50,23 @@ def prepare(
     workers
         Most shards written at once. By default, one for each CPU.
     address
-        A Ray cluster's HOST:PORT. Without one, an embedded Ray is started.
+        A Ray cluster's HOST:PORT. Without one, this machine does the work.
     """
-    from t2igan.cluster.monitor.display import Display
-    from t2igan.cluster.ray import driver
-    from t2igan.cluster.ray.connection import chosen_address
-    from t2igan.shards import prepare, storage
-    from t2igan.shards.manifest import SKIPPED
+    from t2igan import preparing
 
-    display, root = Display(), storage.locate(shards)
-    manifest = prepare.prepare(
+    preparing.prepare(
         source,
-        root,
-        size,
-        format,
-        seed,
-        max_skipped,
-        lambda root, plans: driver.write_shards(root, plans, chosen_address(address), workers, display),
+        shards,
+        size=size,
+        format=format,
+        image_column=image_column,
+        caption_column=caption_column or (),
+        captions=captions,
+        seed=seed,
+        max_skipped=max_skipped,
+        workers=workers,
+        address=address,
     )
-    words = {"train": "training", "val": "validation", "test": "test"}
-    *others, last = (f"{split.images} {words[name]}" for name, split in manifest.splits.items())
-    display.say(f"{root} holds {', '.join(others)} and {last} images ({manifest.layout}, {size} px).")
-    if manifest.skipped_images or manifest.skipped_captions:
-        display.say(
-            f"Skipped {manifest.skipped_images} images and {manifest.skipped_captions} captions: see {root / SKIPPED}."
-        )
 
 
 def inspect(shards: str, /, *, verify: bool = False, sheet: Path | None = None, json: bool = False) -> None:

@@ -20,6 +20,7 @@ COLOURS = {
 RADII = {"small": 0.17, "large": 0.31}  # As a share of the picture's side.
 SHAPES = ("circle", "square", "triangle")
 SIDE = 96
+REDRAWS = 20
 
 
 class Scene(NamedTuple):
@@ -56,13 +57,17 @@ def draw(scene: Scene, chance: random.Random) -> Image.Image:
 def write_source(folder: Path, images: int) -> None:
     """A folder that `prepare` reads. Each caption is its own class, so that equal captions are never a wrong pair."""
     folder.mkdir(parents=True, exist_ok=True)
-    chance = random.Random(0)
+    chance, drawn = random.Random(0), set[int]()
     scenes = itertools.cycle(chance.sample(SCENES, len(SCENES)))
     with (folder / "captions.csv").open("w", newline="") as file:
         table = csv.writer(file)
         table.writerow(["image", "caption", "label"])
         for number, scene in zip(range(images), scenes, strict=False):
-            draw(scene, chance).save(folder / f"{number:05d}.png", compress_level=1)
+            for _ in range(REDRAWS):  # `prepare` would merge copies.
+                if (pixels := hash((picture := draw(scene, chance)).tobytes())) not in drawn:
+                    break
+            drawn.add(pixels)
+            picture.save(folder / f"{number:05d}.png", compress_level=1)
             table.writerow([f"{number:05d}.png", scene.caption, scene.caption])
 
 

@@ -10,9 +10,9 @@ from t2igan.cluster.ray import driver
 from t2igan.cluster.run.directory import Run, find_snapshot
 from t2igan.demo import shapes
 from t2igan.gan.files import pictures
+from t2igan.preparing import prepare
 from t2igan.settings import load_config
 from t2igan.shards import storage
-from t2igan.shards.prepare import prepare
 
 IMAGES, SHOWN, SAMPLES_A_CAPTION = 1440, 24, 4
 
@@ -25,12 +25,7 @@ def run_demo(out: Path) -> None:
     display.say(f"1/3 Drawing {IMAGES} captioned shapes, and cutting them into shards")
     shapes.write_source(out / "shapes", IMAGES)
     root = storage.locate(out / "shards")
-    prepare(
-        out / "shapes",
-        root,
-        config.model.resolution,
-        write_shards=lambda root, plans: driver.write_shards(root, plans, None, None, display),
-    )
+    prepare(out / "shapes", root, size=config.model.resolution)
 
     display.say("2/3 Training the DAMSM encoders, then a tiny MS-GAN")
     run = Run(out / "run")

@@ -5,6 +5,7 @@ import sys
 import zlib
 
 import numpy as np
+import pillow_heif
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
@@ -29,13 +30,13 @@ def halves():
 
 
 def stored(content, size=32, box=None):
-    return np.asarray(Image.open(io.BytesIO(images.stored_image(content, size, box)))).astype(int)
+    return np.asarray(Image.open(io.BytesIO(images.stored_image(content, size, box).jpeg))).astype(int)
 
 
 def turned(orientation, transposition, format):
     exif = Image.Exif()
     exif[274] = orientation
-    return saved(halves() if transposition is None else halves().transpose(transposition), format, exif=exif)
+    return saved(halves() if transposition is None else halves().transpose(transposition), format, exif=exif.tobytes())
 
 
 @pytest.mark.parametrize(
@@ -115,7 +116,7 @@ def test_a_crop_has_pillows_pixels_at_any_resolution(resolution, flip):
 
 @given(st.integers(1, 300), st.integers(1, 300), st.floats(0, 1, exclude_max=True), st.floats(0, 1, exclude_max=True))
 def test_any_crop_of_any_shape_lies_inside_the_picture(width, height, x, y):
-    jpeg = images.stored_image(saved(Image.new("RGB", (width, height), "white"), "PNG"), 32)
+    jpeg = images.stored_image(saved(Image.new("RGB", (width, height), "white"), "PNG"), 32).jpeg
     assert min(Image.open(io.BytesIO(jpeg)).size) == 38 and max(Image.open(io.BytesIO(jpeg)).size) <= 76
     crop = images.crop(jpeg, 32, 16, x, y)
     assert crop.shape == (16, 16, 3) and crop.min() > 250
@@ -133,3 +134,10 @@ for batch in next(stream(dataset, resolution=16, batch_size=4, seed=0)), fixed_b
     assert batch.images.shape == (4, 16, 16, 3)
 """
     subprocess.run([sys.executable, "-c", program, shape_shards], check=True, cwd=REPOSITORY)
+
+
+def test_a_phones_heic_comes_out_upright():
+    pillow_heif.register_heif_opener()
+    pixels = stored(turned(6, Image.Transpose.ROTATE_90, "HEIF"))
+    assert pixels.shape == (38, 57, 3)
+    assert np.abs(pixels[19, 5] - RED).max() < 12 and np.abs(pixels[19, -5] - BLUE).max() < 12

@@ -1,16 +1,19 @@
+import contextlib
 import json
 import shutil
 
 import pytest
 import webdataset
 
+from t2igan.shards import images
 from t2igan.shards.dataset import Dataset
 from t2igan.shards.errors import DataError
 from t2igan.shards.manifest import read_manifest
 from t2igan.shards.plan import plan_shards
-from t2igan.shards.prepare import prepare, write_serially
-from t2igan.shards.record import Record
+from t2igan.shards.prepare import prepare
+from t2igan.shards.record import Blob, Record
 from t2igan.shards.storage import locate
+from tests.shards.layouts import picture
 from tests.support import files_of
 
 
@@ -19,10 +22,14 @@ def source(shape_source, tmp_path):
     return shutil.copytree(shape_source, tmp_path / "source")
 
 
+@contextlib.contextmanager
 def interrupted(root, plans):
-    write_serially(root, plans[:2])
-    (root / ".train-000002.tar.1234.tmp").write_bytes(b"half a shard")
-    raise KeyboardInterrupt
+    def run(job, plans):
+        yield from (job(root, plan) for plan in plans[:2])
+        (root / ".1234.tmp").write_bytes(b"half a shard")
+        raise KeyboardInterrupt
+
+    yield run
 
 
 def test_webdataset_reads_the_shards(shape_shards):
@@ -31,23 +38,24 @@ def test_webdataset_reads_the_shards(shape_shards):
     assert all(sample["jpg"].size == (38, 38) and {"captions", "label"} <= sample["json"].keys() for sample in samples)
 
 
-def test_it_goes_on_after_an_interruption_without_redoing_work(source, shape_shards, tmp_path):
+def test_it_goes_on_after_an_interruption_without_redoing_work(source, shape_shards, tmp_path, monkeypatch):
     out = locate(tmp_path / "out")
     with pytest.raises(KeyboardInterrupt):
-        prepare(source, out, 32, write_shards=interrupted)
+        prepare(source, out, 32, workers=interrupted)
     with pytest.raises(DataError, match="let it finish"):
         read_manifest(out)
-    inode = (out / "train-000000.tar").stat().st_ino
+    converted, convert = [], images.stored_image
+    monkeypatch.setattr(images, "stored_image", lambda *arguments: converted.append(1) or convert(*arguments))
     prepare(source, out, 32)
-    assert (out / "train-000000.tar").stat().st_ino == inode
+    assert len(converted) == 120 - 2 * 32
     assert files_of(out) == files_of(shape_shards)
 
 
 def test_images_changed_during_an_interruption_are_written_again(source, tmp_path):
     with pytest.raises(KeyboardInterrupt):
-        prepare(source, locate(tmp_path / "out"), 32, write_shards=interrupted)
-    for image in sorted(source.glob("*.png"))[1:]:
-        shutil.copy(source / "00000.png", image)
+        prepare(source, locate(tmp_path / "out"), 32, workers=interrupted)
+    for image in source.glob("*.png"):
+        image.write_bytes(picture(image.name))
     assert prepare(source, locate(tmp_path / "out"), 32) == prepare(source, locate(tmp_path / "fresh"), 32)
 
 
@@ -85,20 +93,15 @@ def test_bad_samples_are_skipped_counted_and_listed_up_to_a_share(source, tmp_pa
 
 @pytest.mark.parametrize(("images", "least", "most"), [(300, 8, 9), (9855, 120, 128), (150_000, 140, 140)])
 def test_there_are_enough_shards_for_many_workers(images, least, most):
-    plan = plan_shards("table", [Record(str(n), "path", ["a"]) for n in range(images)], 64)
-    assert least <= sum(shard.split == "train" for shard in plan.shards) <= most
+    plan = plan_shards([Record(str(n), Blob("path"), ["a"]) for n in range(images)], 64)
+    assert least <= sum(shard.split == "train" for shard in plan) <= most
 
 
 def test_the_held_out_split_depends_on_the_seed_and_not_on_the_order():
     def held_out(records, seed):
-        return {
-            r.name
-            for shard in plan_shards("table", records, 64, seed).shards
-            if shard.split == "test"
-            for r in shard.records
-        }
+        return {r.name for shard in plan_shards(records, 64, seed) if shard.split == "test" for r in shard.records}
 
-    records = [Record(str(n), "path", ["a"]) for n in range(200)]
+    records = [Record(str(n), Blob("path"), ["a"]) for n in range(200)]
     assert len(held_out(records, 0)) == 20
     assert held_out(records, 0) == held_out(records[::-1], 0) != held_out(records, 1)
 

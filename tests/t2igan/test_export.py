@@ -30,7 +30,7 @@ from t2igan.gan.text.damsm.lstm import LstmEncoder
 from t2igan.gan.text.kinds import TEXT_ENCODERS
 from t2igan.gan.text.pair import Encoders
 from t2igan.gan.text.vectors import VectorEncoder
-from t2igan.shards.plan import tidy
+from t2igan.shards.captions import tidy
 from t2igan.shards.storage import locate
 
 CAPTIONS = ["a red circle", "A Blue, SQUARE!", "a reddish zebra", "a red square " * 40, "circle"]
