@@ -1,6 +1,7 @@
 """How a model plugs into the training loop."""
 
 import contextlib
+import functools
 from collections.abc import Callable, Hashable, Iterator, Sequence
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
@@ -170,7 +171,7 @@ def weighted_sum(terms: dict[str, Tensor], weights: dict[str, float]) -> Tensor:
 
 def summed_by_name(stages: list[dict[str, Tensor]]) -> dict[str, Tensor]:
     names = dict.fromkeys(name for terms in stages for name in terms)
-    return {name: torch.stack([terms[name] for terms in stages if name in terms]).sum() for name in names}
+    return {name: functools.reduce(torch.add, [terms[name] for terms in stages if name in terms]) for name in names}
 
 
 @contextlib.contextmanager

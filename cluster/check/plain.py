@@ -4,6 +4,7 @@ import contextlib
 from collections.abc import Callable, Iterator
 from unittest import mock
 
+import torch
 from torch import Tensor, nn
 from torch.nn import functional as F
 
@@ -14,6 +15,10 @@ from t2igan.gan.nn.convolution import Conv, UpConv
 
 def _up_convolution(layer: UpConv, features: Tensor) -> Tensor:
     return nn.Conv2d.forward(layer, F.interpolate(features, scale_factor=2))
+
+
+def _one_by_one(network: nn.Module, batches: Tensor, count: int) -> Tensor:
+    return torch.cat([network(batch) for batch in batches.chunk(count)])
 
 
 def _in_nchw(function: Callable[..., Tensor]) -> Callable[..., Tensor]:
@@ -31,6 +36,8 @@ def plain_models() -> Iterator[None]:
         "t2igan.gan.nn.layers.FirstMap.forward": lambda _, flat: flat.unflatten(1, (-1, 4, 4)),
         "t2igan.gan.models.msgan.generator.as_map": _in_nchw(generator.as_map),
         "t2igan.gan.models.msgan.discriminator.with_sentence": _in_nchw(layers.with_sentence),
+        "t2igan.gan.models.msgan.discriminator.side_by_side": _one_by_one,
+        "t2igan.gan.models.msgan.task.side_by_side": _one_by_one,
         "t2igan.gan.models.ppan.discriminator.with_sentence": _in_nchw(layers.with_sentence),
         "t2igan.gan.task.without_gradients": contextlib.nullcontext,
     }

@@ -86,7 +86,7 @@ class Engine:
             self.buckets.finish()
         self.gradient_norm = self._not_a_number  # On an overflow ZeRO never calls the optimizer.
         self.deepspeed.end_pass()
-        self._count(skipped=~self.gradient_norm.isfinite())
+        self._count(skipped=_is_not_finite(self.gradient_norm))
 
     def _judge_gradients(self, *_: Any) -> None:
         """Runs just before the optimizer, on gradients that are already averaged over the ranks."""
@@ -102,8 +102,8 @@ class Engine:
             torch.nn.utils.clip_grads_with_norm_(clipped, self.trainable.max_norm, own)
         if getattr(self.optimizer, "_step_supports_amp_scaling", False):
             # As for torch's GradScaler: it divides by the first, and does nothing if the second is set.
-            self.optimizer.grad_scale, self.optimizer.found_inf = scale, (~norm.isfinite()).float()
-        elif not norm.isfinite():
+            self.optimizer.grad_scale, self.optimizer.found_inf = scale, _is_not_finite(norm).float()
+        elif _is_not_finite(norm):
             self.optimizer.zero_grad()
         elif scale is not None:
             torch._foreach_div_([parameter.grad for parameter in stepped if parameter.grad is not None], scale)
@@ -171,6 +171,10 @@ class Engine:
 
 def _stored_name(key: str, parameter: str) -> str:
     return "adam_step" if key == "step" else f"{key}.{parameter}"  # All parameters step together.
+
+
+def _is_not_finite(norm: Tensor) -> Tensor:
+    return ~(norm < torch.inf)  # `isfinite` takes four kernels.
 
 
 def _norm(parameters: list[Any]) -> Tensor:

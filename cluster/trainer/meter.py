@@ -24,8 +24,8 @@ class Meter:
     def add(self, logged: list[dict[str, Tensor]], wait_seconds: float) -> None:
         for terms in filter(None, logged):
             values = torch.stack([term.float() for term in terms.values()])
-            finite = values.isfinite()
-            sums = torch.stack([values.where(finite, 0), finite.float(), (~finite).float()], dim=1)
+            finite = (values.abs() < torch.inf).float()
+            sums = torch.stack([values.nan_to_num(0, 0, 0), finite, 1 - finite], dim=1)
             self._sums[tuple(terms)] = self._sums.get(tuple(terms), 0) + sums
         self._steps += 1
         self._wait += wait_seconds

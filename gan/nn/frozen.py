@@ -2,6 +2,7 @@
 
 import itertools
 
+import torch
 from torch import Tensor, fx, nn
 from torch.nn import functional as F
 
@@ -38,17 +39,34 @@ def _fold_norms(parent: nn.Module) -> None:
     for name, child in parent.named_children():
         _fold_norms(child)
         if type(child).__module__ == "timm.models.inception_v3" and hasattr(child, "branch_pool"):
-            setattr(parent, name, _padded_apart(child))
+            setattr(parent, name, _rewritten(child))
 
 
-def _padded_apart(block: nn.Module) -> nn.Module:
-    """Before torch 2.14.1, CUDA gives a padded average pool of channels_last input a wrong gradient."""
+def _rewritten(block: nn.Module) -> nn.Module:
+    """An Inception block whose branches share their last ReLU, so that backward need not keep each one's output."""
     traced = fx.symbolic_trace(block)
+    graph = traced.graph
+    for join in graph.find_nodes(op="call_function", target=torch.cat):
+        ends = join.all_input_nodes
+        if all(_is_relu(traced, end) and len(end.users) == 1 for end in ends):
+            for end in ends:
+                end.replace_all_uses_with(end.all_input_nodes[0])
+                graph.erase_node(end)
+            with graph.inserting_after(join):
+                shared = graph.call_function(torch.relu_, (join,))
+            join.replace_all_uses_with(shared, lambda user, shared=shared: user is not shared)  # type: ignore[misc]
     for node in traced.graph.find_nodes(op="call_function", target=F.avg_pool2d):
         node.target = _pad_then_pool
     traced.recompile()
     return traced
 
 
+def _is_relu(traced: fx.GraphModule, node: fx.Node) -> bool:
+    if node.op == "call_module":
+        return isinstance(traced.get_submodule(str(node.target)), nn.ReLU)
+    return node.target is torch.relu_
+
+
 def _pad_then_pool(features: Tensor, kernel_size: int, stride: int, padding: int) -> Tensor:
+    """Before torch 2.14.1, CUDA gives a padded average pool of channels_last input a wrong gradient."""
     return F.avg_pool2d(F.pad(features, [padding] * 4), kernel_size, stride)

@@ -29,6 +29,13 @@ def masked_mean(values: Tensor, mask: Tensor) -> Tensor:
     return (values.reshape(len(mask), -1).mean(dim=1) * mask).sum() / mask.sum().clamp(min=1)
 
 
+@in_float32
+def cosines(first: Tensor, second: Tensor) -> Tensor:
+    """Of each pair of rows. `F.cosine_similarity` takes twice as many kernels."""
+    products, *squares = (torch.stack([first, first, second]) * torch.stack([second, first, second])).sum(dim=-1)
+    return products * (squares[0] * squares[1] + 1e-24).rsqrt()
+
+
 def to_unit_range(pixels: Tensor) -> Tensor:
     return pixels.float() / 127.5 - 1
 
@@ -70,6 +77,18 @@ def norm_leaky(conv: nn.Conv2d) -> nn.Module:
     return nn.Sequential(
         conv, nn.BatchNorm2d(conv.out_channels, track_running_stats=False), nn.LeakyReLU(0.2, inplace=True)
     )
+
+
+def side_by_side(layers: nn.Module, batches: Tensor, count: int) -> Tensor:
+    """`count` batches, one after another, through the same layers at once. Each keeps its own BatchNorm statistics.
+
+    On small maps a convolution's cost is in reading its weights and writing their gradient, which this does once.
+    """
+    if isinstance(layers, nn.Sequential):
+        return functools.reduce(lambda features, layer: side_by_side(layer, features, count), layers, batches)
+    if isinstance(layers, nn.BatchNorm2d) and count > 1:
+        return torch.cat([layers(batch) for batch in batches.chunk(count)])
+    return layers(batches)
 
 
 def with_sentence(features: Tensor, sentence: Tensor) -> Tensor:

@@ -12,11 +12,13 @@ from torch.nn import functional as F
 
 from t2igan.cluster.check.plain import plain_models
 from t2igan.gan.models.msgan.config import MsganConfig
+from t2igan.gan.models.msgan.losses import discriminator_terms
 from t2igan.gan.models.ppan.config import PpanConfig
-from t2igan.gan.nn import convolution, winograd
+from t2igan.gan.nn import casting, convolution, winograd
 from t2igan.gan.nn.convolution import Conv, UpConv
 from t2igan.gan.nn.frozen import freeze
-from t2igan.gan.nn.layers import resize
+from t2igan.gan.nn.layers import cosines, norm_leaky, pyramid, resize, side_by_side
+from t2igan.gan.task import summed_by_name
 from tests import support
 
 SMALL = {"resolution": 32, "stages": 2, "generator_width": 4, "discriminator_width": 2}
@@ -128,3 +130,44 @@ def test_a_frozen_generator(config, encoders, batch):
     fast = frozen(text, noise).images
     with plain_models():
         assert_near(fast, generator.eval()(text, noise).images)
+
+
+def test_batches_side_by_side_keep_their_own_statistics():
+    torch.manual_seed(0)
+    network, x = nn.Sequential(norm_leaky(Conv(3, 4, 3)), Conv(4, 2, 1)), torch.randn(6, 3, 5, 5).requires_grad_()
+    apart = torch.cat([network(batch) for batch in x.chunk(3)])
+    assert_same_function(side_by_side(network, x, 3), apart, [x, network[1].weight, *network[0][1].parameters()])
+
+
+def test_cosines():
+    first, second = torch.randn(2, 5, 7, generator=torch.Generator().manual_seed(0)).requires_grad_()
+    assert_same_function(cosines(first, second), F.cosine_similarity(first, second), [first, second])
+    assert cosines(first, 0 * second).tolist() == [0] * 5
+
+
+def test_weights_cast_together_give_what_autocast_does(monkeypatch):
+    monkeypatch.setattr(casting, "DEVICE", "cpu")
+    torch.manual_seed(0)
+    network, x = nn.Sequential(Conv(3, 4, 3), nn.BatchNorm2d(4), UpConv(4, 2), nn.Linear(6, 2)), torch.randn(2, 3, 5, 5)
+    weights = list(network.parameters())
+    with torch.autocast("cpu"):
+        with casting.weights_cast_together(network):
+            assert (network[0].weight.dtype, network[2].weight.dtype) == (torch.bfloat16, torch.float32)
+            together = network(x)
+        apart = network(x)
+    assert all(before is after for before, after in zip(weights, network.parameters(), strict=True))
+    assert_same_function(together, apart, weights)
+
+
+@pytest.mark.parametrize("features", [False, True])
+def test_msgans_terms_are_sums_over_its_stages(encoders, batch, features):
+    torch.manual_seed(0)
+    task = MsganConfig(**SMALL, feature_discriminators=features).build_task(encoders, 3)
+    text, expected = task.encode(batch.text), []
+    fakes = task.generate(text, torch.randn(4, task.generator.noise_size)).images
+    for stage, real, fake in zip(task.stages, task.judged(pyramid(batch.pixels, 2)), fakes, strict=True):
+        verdicts = (stage.judge(stage(images), text.sentence) for images in (real, real.roll(1, 0), fake))
+        expected.append(discriminator_terms(*verdicts, batch.mismatched))
+    terms = task.discriminator_loss(batch, text, fakes)[1]
+    for name, total in summed_by_name(expected).items():
+        assert terms[name].item() == pytest.approx(total.item(), rel=1e-4)

@@ -14,7 +14,7 @@ from torch.utils._python_dispatch import TorchDispatchMode
 from t2igan.gan.files import weights
 from t2igan.gan.models.msgan.config import MsganConfig
 from t2igan.gan.models.ppan.config import PpanConfig
-from t2igan.gan.nn.backbones import FeatureMaps
+from t2igan.gan.nn.backbones import FeatureMaps, pretrained
 from t2igan.gan.nn.convolution import Conv, UpConv
 from t2igan.gan.nn.frozen import freeze
 
@@ -98,3 +98,13 @@ def test_inception_uses_no_risky_operator():
     with RiskyOperators() as operators:
         backbone(torch.zeros(1, 3, 80, 80, requires_grad=True))[0].sum().backward()
     assert operators.count > 100 and operators.found == []
+
+
+def test_a_frozen_inception_has_the_same_features_and_gradient():
+    plain = pretrained(weights.INCEPTION, features_only=True, out_indices=[3, 4]).eval().requires_grad_(False)
+    images = torch.randn(1, 3, 107, 107, generator=torch.Generator().manual_seed(0), requires_grad=True)
+    results = []
+    for network in plain, freeze(copy.deepcopy(plain)):
+        maps = network(images)
+        results.append([*maps, *torch.autograd.grad(sum(x.square().sum() for x in maps), images)])
+    assert all((ours - theirs).norm() < 1e-2 * theirs.norm() for theirs, ours in zip(*results, strict=True))

@@ -3,11 +3,10 @@
 from itertools import pairwise
 
 from torch import Tensor, nn
-from torch.nn import functional as F
 
 from t2igan.gan.models.msgan.settings import MsganSettings
 from t2igan.gan.nn.convolution import Conv
-from t2igan.gan.nn.layers import conv3x3, norm_leaky, with_sentence
+from t2igan.gan.nn.layers import conv3x3, cosines, norm_leaky, side_by_side, with_sentence
 from t2igan.gan.nn.patches import PatchDiscriminator, Verdict
 
 SIMILARITY_SIZE = 256
@@ -36,12 +35,12 @@ class Discriminator(nn.Module):
         """The 4×4 features that `judge` takes."""
         return self.trunk(images)
 
-    def judge(self, features: Tensor, sentence: Tensor) -> Verdict:
+    def judge(self, features: Tensor, sentence: Tensor, batches: int = 1) -> Verdict:
+        """The rows may be several `batches`, one after another."""
         similarity = None
         if self.embeddings:
-            image, text = self.embeddings[0](features.mean(dim=(2, 3))), self.embeddings[1](sentence)
-            similarity = F.cosine_similarity(image.float(), text.float())
-        match = self.match(with_sentence(features, sentence))
+            similarity = cosines(self.embeddings[0](features.mean(dim=(2, 3))), self.embeddings[1](sentence))
+        match = side_by_side(self.match, with_sentence(features, sentence), batches)
         return Verdict(self.realness(features).flatten(), match.flatten(), similarity)
 
 
@@ -52,3 +51,6 @@ class FeatureDiscriminator(PatchDiscriminator):
         width, halvings = 4 * config.discriminator_width, (size // 4).bit_length() - 1
         layers = [Conv(width if level else channels, width, 4, 2, 1, bias=False) for level in range(halvings)]
         super().__init__(nn.Sequential(*map(norm_leaky, layers or [conv3x3(channels, width)])), width, text_size)
+
+    def judge(self, features: Tensor, sentence: Tensor, batches: int = 1) -> Verdict:
+        return super().judge(features, sentence)  # It has no BatchNorm, so the batches need not be told apart.

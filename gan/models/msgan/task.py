@@ -1,15 +1,19 @@
 """MS-GAN's full objective, eq. 7."""
 
+import itertools
+from collections.abc import Callable
+
 import torch
 from torch import Tensor, nn
 
 from t2igan.gan.generator import Generated
 from t2igan.gan.models.damsm.losses import matching_loss, sentence_scores, word_scores
-from t2igan.gan.models.msgan.discriminator import Discriminator, FeatureDiscriminator
+from t2igan.gan.models.msgan.discriminator import Discriminator, FeatureDiscriminator, Verdict
 from t2igan.gan.models.msgan.generator import Modulation, MsganGenerator
 from t2igan.gan.models.msgan.losses import discriminator_terms, generator_terms
 from t2igan.gan.models.msgan.settings import MsganSettings
-from t2igan.gan.nn.layers import kl_loss, pyramid
+from t2igan.gan.nn.casting import weights_cast_together
+from t2igan.gan.nn.layers import kl_loss, pyramid, side_by_side
 from t2igan.gan.task import Batch, GanTask, summed_by_name, weighted_sum
 from t2igan.gan.text.encoder import Text
 from t2igan.gan.text.pair import Encoders
@@ -44,27 +48,33 @@ class MsganTask(GanTask):
 
     def generate(self, text: Text, noise: Tensor) -> Generated:
         """The backbone is frozen, so one pass through it serves both updates and the DAMSM loss."""
-        generated = super().generate(text, noise)
+        with weights_cast_together(self.generator):
+            generated = super().generate(text, noise)
         return generated._replace(images=self.judged(generated.images))
 
     def discriminator_loss(self, batch: Batch, text: Text, fakes: list[Tensor]) -> tuple[Tensor, dict[str, Tensor]]:
-        stages, reals = [], self.judged(pyramid(batch.pixels, self.config.stages))
+        verdicts, reals = [], self.judged(pyramid(batch.pixels, self.config.stages))
+        sentences, mismatched = text.sentence.repeat(3, 1), batch.mismatched
         for stage, real_images, fake_images in zip(self.stages, reals, fakes, strict=True):
-            features = stage(real_images)
-            real, wrong = stage.judge(features, text.sentence), stage.judge(features.roll(1, 0), text.sentence)
-            fake = stage.judge(stage(fake_images), text.sentence)
-            stages.append(discriminator_terms(real, wrong, fake, batch.mismatched))
-        outputs = {"real_output": real.realness.sigmoid().mean(), "fake_output": fake.realness.sigmoid().mean()}
-        terms = summed_by_name(stages) | outputs
+            real, fake = side_by_side(stage.trunk, torch.cat([real_images.type_as(fake_images), fake_images]), 2).chunk(
+                2
+            )
+            with weights_cast_together(*(head for head in stage.children() if head is not stage.trunk)):
+                verdicts.append(stage.judge(torch.cat([real, real.roll(1, 0), fake]), sentences, batches=3))
+        terms = _summed_over_stages(lambda *kinds: discriminator_terms(*kinds, mismatched), verdicts, kinds=3)
+        terms["real_output"], _, terms["fake_output"] = verdicts[-1].realness.detach().sigmoid().view(3, -1).mean(dim=1)
         return weighted_sum(terms, self.weights), terms
 
     def generator_loss(self, batch: Batch, text: Text, generated: Generated) -> tuple[Tensor, dict[str, Tensor]]:
         pairs = zip(self.stages, generated.images, strict=True)
-        terms = summed_by_name([generator_terms(stage.judge(stage(images), text.sentence)) for stage, images in pairs])
+        with weights_cast_together(self.discriminators):
+            verdicts = [stage.judge(stage(images), text.sentence) for stage, images in pairs]
+        terms = _summed_over_stages(generator_terms, verdicts)
         terms["g_kl"] = kl_loss(*generated.extras)
         if self.image_encoder and self.weights["g_damsm_word"]:
-            maps = generated.images if self.backbone else self.image_encoder.backbone(generated.images[-1])
-            image, groups = self.image_encoder.project(maps), batch.groups
+            with weights_cast_together(self.image_encoder):
+                maps = generated.images if self.backbone else self.image_encoder.backbone(generated.images[-1])
+                image, groups = self.image_encoder.project(maps), batch.groups
             terms["g_damsm_word"] = matching_loss(word_scores(image.regions, text.words, text.word_weights), groups)
             terms["g_damsm_sentence"] = matching_loss(sentence_scores(image.whole, text.sentence), groups)
         return weighted_sum(terms, self.weights), terms
@@ -82,3 +92,19 @@ class MsganTask(GanTask):
                 nn.init.zeros_(module.bias)
         elif isinstance(module, Modulation):
             module.start_near_identity()
+
+
+def _summed_over_stages(
+    terms_of: Callable[..., dict[str, Tensor]], verdicts: list[Verdict], kinds: int = 1
+) -> dict[str, Tensor]:
+    """Each verdict holds that many `kinds` of batch. Stages of one shape are stacked, and so share their kernels."""
+    summed = []
+    for _, group in itertools.groupby(verdicts, lambda verdict: (verdict.realness.shape, verdict.similarity is None)):
+        alike = list(group)
+        columns = [
+            [None] * kinds if column[0] is None else torch.stack(column, dim=1).float().chunk(kinds)
+            for column in zip(*alike, strict=True)
+        ]
+        means = terms_of(*map(Verdict._make, zip(*columns, strict=True)))
+        summed.append({name: len(alike) * mean for name, mean in means.items()})
+    return summed_by_name(summed)
