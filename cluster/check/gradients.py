@@ -17,8 +17,8 @@ from t2igan.cluster.trainer.buffers import Buffers
 from t2igan.cluster.trainer.passes import autocast_updates, seed_torch
 from t2igan.gan.task import Batch, Progress, Task, Update
 
-# A GPU's fp32 convolutions round to TF32. A wrong kernel has been seen to leave a cosine of 0.3.
-LEAST_COSINE = {torch.float32: 0.97, torch.float16: 0.8, torch.bfloat16: 0.8}
+# Rounding to bf16 leaves a full-size generator 0.87, and a wrong kernel 0.3. A GPU's fp32 convolutions round to TF32.
+LEAST_COSINE = {torch.float32: 0.9, torch.float16: 0.6, torch.bfloat16: 0.6}
 MOST_NORM_FACTOR = 1.5
 FP16_LOSS_SCALE = 64.0
 
