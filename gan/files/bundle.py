@@ -39,13 +39,13 @@ def host_copy(tensors: "dict[str, Tensor]") -> "dict[str, Tensor]":
 
 def pack(kind: Kind, fields: dict[str, Any], tensors: "dict[str, Tensor]") -> dict[str, bytes]:
     """The folder's files, in the order to write them: it is whole once the JSON exists."""
-    import safetensors.torch
+    from t2igan.gan.files.tensor_file import serialised
 
     parts: dict[str, dict[str, Tensor]] = {TENSORS: {}}
     for name, tensor in tensors.items():
         is_frozen = kind == "snapshot" and name.startswith(("text.", "image."))
-        parts.setdefault(ENCODERS if is_frozen else TENSORS, {})[name] = tensor.contiguous()
-    files = {file: safetensors.torch.save(part) for file, part in parts.items()}
+        parts.setdefault(ENCODERS if is_frozen else TENSORS, {})[name] = tensor
+    files = {file: serialised(part) for file, part in parts.items()}
     checksums = {CHECKSUM_KEYS[file]: hashlib.sha256(content).hexdigest() for file, content in files.items()}
     index = {**fields, "format_version": FORMAT_VERSIONS[kind], **checksums}
     return files | {f"{kind}.json": json.dumps(index).encode()}

@@ -1,14 +1,19 @@
 import os
 import pickle
+from unittest import mock
 
 import pytest
+import safetensors.torch
 import torch
 from hypothesis import given
 from hypothesis import strategies as st
 
 from t2igan.gan.errors import ModelError
+from t2igan.gan.files import tensor_file
 from t2igan.gan.files.torch_files import load_state
 from tests.support import same_bits
+
+DTYPES = torch.float32, torch.bfloat16, torch.float16, torch.float64, torch.int64, torch.uint8, torch.bool
 
 
 def save_as_before_1_6(state, path):
@@ -41,3 +46,13 @@ def test_none_of_the_old_formats_pickles_can_run_code(place, tmp_path):
     with pytest.raises(ModelError):
         load_state(tmp_path / "old.pth")
     assert not (tmp_path / "ran").exists()
+
+
+@given(
+    st.dictionaries(st.text(max_size=3), st.tuples(st.sampled_from(DTYPES), st.lists(st.integers(0, 3), max_size=3)))
+)
+def test_our_tensor_file_is_what_safetensors_reads(layout):
+    torch.manual_seed(0)
+    tensors = {name: (9 * torch.rand(shape)).to(dtype).transpose(0, -1) for name, (dtype, shape) in layout.items()}
+    with mock.patch.object(tensor_file, "PIECE_BYTES", 5):
+        torch.testing.assert_close(safetensors.torch.load(tensor_file.serialised(tensors)), tensors, rtol=0, atol=0)
