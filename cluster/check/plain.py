@@ -37,6 +37,7 @@ def plain_models() -> Iterator[None]:
         "t2igan.gan.models.msgan.generator.as_map": _in_nchw(generator.as_map),
         "t2igan.gan.models.msgan.discriminator.with_sentence": _in_nchw(layers.with_sentence),
         "t2igan.gan.models.msgan.discriminator.side_by_side": _one_by_one,
+        "t2igan.gan.models.msgan.generator.recomputed": lambda function, *inputs: function(*inputs),
         "t2igan.gan.models.msgan.task.side_by_side": _one_by_one,
         "t2igan.gan.models.ppan.discriminator.with_sentence": _in_nchw(layers.with_sentence),
         "t2igan.gan.task.without_gradients": contextlib.nullcontext,

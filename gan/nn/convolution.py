@@ -11,6 +11,8 @@ from t2igan.gan.nn import winograd
 # With AVX2, oneDNN's weight gradient runs at a third to a half of the processor's rate.
 TILING_PAYS = torch.backends.cpu.get_cpu_capability() == "AVX2"
 MIN_CHANNEL_PAIRS, MIN_CHANNEL_PAIRS_ON_SMALL_MAPS = 64 * 64, 256 * 256
+# With many weights and few positions, oneDNN spends its time rearranging the weights. A matrix product does not.
+MIN_UNFOLDED_WEIGHTS, MAX_UNFOLDED_POSITIONS = 2**22, 1024
 TILED_SHAPES = ((3, 3), (1, 1), (1, 1)), ((4, 4), (2, 2), (1, 1))  # Kernel, stride and padding.
 
 
@@ -24,6 +26,10 @@ class Conv(nn.Conv2d):
         if (self.kernel_size, self.stride, self.padding) in TILED_SHAPES and _tiles(features, self.weight, stride):
             output = _first(_Tiled.apply(_last(features), _last(self.weight), stride))
             return output if self.bias is None else output + self.bias[:, None, None]
+        if self.padding == (1, 1) and _unfolds(features, self.weight, stride):
+            padded, (down, across) = F.pad(_last(features), (0, 0, 1, 1, 1, 1)), self.kernel_size
+            patches = padded.unfold(1, down, stride).unfold(2, across, self.stride[1]).movedim(3, -1)
+            return _first(F.linear(patches.flatten(3), _last(self.weight).flatten(1), self.bias))
         return super().forward(features)
 
 
@@ -60,6 +66,12 @@ def _last(tensor: Tensor) -> Tensor:
 
 def _first(tensor: Tensor) -> Tensor:
     return tensor.permute(0, 3, 1, 2)
+
+
+def _unfolds(features: Tensor, weight: Tensor, stride: int) -> bool:
+    if not (features.is_cpu and weight.numel() >= MIN_UNFOLDED_WEIGHTS and torch.is_grad_enabled()):
+        return False
+    return features.numel() // features.shape[1] <= MAX_UNFOLDED_POSITIONS * stride**2
 
 
 def _tiles(features: Tensor, weight: Tensor, stride: int) -> bool:

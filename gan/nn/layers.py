@@ -8,8 +8,11 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional as F
 from torch.utils._pytree import tree_map_only
+from torch.utils.checkpoint import checkpoint
 
 from t2igan.gan.nn.convolution import Conv
+
+MIN_RECOMPUTED_VALUES = 2**23
 
 
 def in_float32[**P, R](loss: Callable[P, R]) -> Callable[P, R]:
@@ -89,6 +92,13 @@ def side_by_side(layers: nn.Module, batches: Tensor, count: int) -> Tensor:
     if isinstance(layers, nn.BatchNorm2d) and count > 1:
         return torch.cat([layers(batch) for batch in batches.chunk(count)])
     return layers(batches)
+
+
+def recomputed(function: Callable[..., Tensor], *inputs: Any) -> Tensor:
+    """For cheap work on large maps: backward repeats it, and keeps only its inputs. A GPU would mind the launches."""
+    if not (inputs[0].is_cpu and inputs[0].requires_grad and inputs[0].numel() >= MIN_RECOMPUTED_VALUES):
+        return function(*inputs)
+    return checkpoint(function, *inputs, use_reentrant=False, preserve_rng_state=False)
 
 
 def with_sentence(features: Tensor, sentence: Tensor) -> Tensor:

@@ -14,7 +14,7 @@ from t2igan.cluster.check.plain import plain_models
 from t2igan.gan.models.msgan.config import MsganConfig
 from t2igan.gan.models.msgan.losses import discriminator_terms
 from t2igan.gan.models.ppan.config import PpanConfig
-from t2igan.gan.nn import casting, convolution, winograd
+from t2igan.gan.nn import casting, convolution, layers, winograd
 from t2igan.gan.nn.convolution import Conv, UpConv
 from t2igan.gan.nn.frozen import freeze
 from t2igan.gan.nn.layers import cosines, norm_leaky, pyramid, resize, side_by_side
@@ -70,8 +70,8 @@ def test_a_convolution_takes_all_of_torchs_options(options):
 @given(few, few, st.integers(2, 9), st.sampled_from([1, 2]), st.sampled_from([1, 999]))
 def test_a_gradient_penalty_through_tiled_convolutions(inputs, outputs, side, stride, min_tiles):
     torch.manual_seed(0)
-    layers = UpConv(inputs, outputs), nn.Tanh(), Conv(outputs, 3, stride + 2, stride, 1), nn.Tanh()
-    network, x = nn.Sequential(*layers), torch.randn(2, inputs, side, side).requires_grad_()
+    network = nn.Sequential(UpConv(inputs, outputs), nn.Tanh(), Conv(outputs, 3, stride + 2, stride, 1), nn.Tanh())
+    x = torch.randn(2, inputs, side, side).requires_grad_()
 
     def penalty():
         slopes = torch.autograd.grad(network(x).sum(), [x, *network.parameters()], create_graph=True)
@@ -89,6 +89,13 @@ def test_tiled_convolutions_compile():
     network, x = torch.nn.Sequential(UpConv(3, 4), Conv(4, 5, 4, 2, 1)), torch.randn(2, 3, 6, 6).requires_grad_()
     with tiling(True), mock.patch.object(winograd, "MIN_TILES", 1):
         assert_same_function(torch.compile(network, fullgraph=True)(x), network(x), [x, *network.parameters()])
+
+
+@given(few, few, st.integers(1, 4), st.integers(1, 3), st.integers(2, 7), st.integers(2, 7))
+def test_a_convolution_of_unfolded_patches(inputs, outputs, kernel, stride, height, width):
+    layer, x = Conv(inputs, outputs, kernel, stride, 1), torch.randn(2, inputs, height, width).requires_grad_()
+    with tiling(False), mock.patch.object(convolution, "MIN_UNFOLDED_WEIGHTS", 0):
+        assert_same_function(layer(x), nn.Conv2d.forward(layer, x), [x, *layer.parameters()])
 
 
 @given(few, few, few)
@@ -113,7 +120,11 @@ def test_a_whole_step(config, encoders, batch):
             gradients = torch.autograd.grad(update.loss, list(task.networks[update.network].module.parameters()))
             yield from (update.loss, torch.cat([gradient.flatten() for gradient in gradients]))
 
-    with tiling(True), mock.patch.object(winograd, "MIN_TILES", 8):
+    with (
+        tiling(True),
+        mock.patch.object(winograd, "MIN_TILES", 8),
+        mock.patch.object(layers, "MIN_RECOMPUTED_VALUES", 0),
+    ):
         fast = list(losses_and_gradients())
     with plain_models():
         assert_near(fast, list(losses_and_gradients()), 2e-3)  # Rounding flips a few ReLUs.

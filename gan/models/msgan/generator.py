@@ -7,12 +7,17 @@ from torch.nn import functional as F
 from t2igan.gan.generator import Generated, Generator
 from t2igan.gan.models.msgan.settings import MsganSettings
 from t2igan.gan.nn.convolution import UpConv
-from t2igan.gan.nn.layers import ChannelGLU, FirstMap, augment, conv3x3, start_with_text, to_image
+from t2igan.gan.nn.layers import ChannelGLU, FirstMap, augment, conv3x3, recomputed, start_with_text, to_image
 from t2igan.gan.text.encoder import Text
 
 
-def up_block(inputs: int, outputs: int) -> nn.Module:
-    return nn.Sequential(UpConv(inputs, 2 * outputs), nn.BatchNorm2d(2 * outputs), ChannelGLU())
+class UpBlock(nn.Sequential):
+    def __init__(self, inputs: int, outputs: int) -> None:
+        super().__init__(UpConv(inputs, 2 * outputs), nn.BatchNorm2d(2 * outputs), ChannelGLU())
+
+    def forward(self, features: Tensor) -> Tensor:
+        conv, norm, gate = self
+        return recomputed(lambda wide: gate(norm(wide)), conv(features))
 
 
 def as_rows(features: Tensor) -> Tensor:
@@ -72,11 +77,16 @@ class ResidualBlock(nn.Module):
         self.narrow = nn.Sequential(ChannelGLU(), conv3x3(channels, channels), nn.BatchNorm2d(channels))
 
     def forward(self, features: Tensor, text: Text, noise: Tensor) -> Tensor:
-        hidden = self.norm(self.widen(features))
-        if self.modulation:
-            scale, shift = self.modulation(features, text, noise)
-            hidden = hidden * scale + shift
-        return features + self.narrow(hidden)
+        gate, conv, norm = self.narrow
+
+        def gated(wide: Tensor) -> Tensor:
+            hidden = self.norm(wide)
+            if self.modulation:
+                scale, shift = self.modulation(features, text, noise)
+                hidden = hidden * scale + shift
+            return gate(hidden)
+
+        return features + norm(conv(recomputed(gated, self.widen(features))))
 
 
 class RefiningStage(nn.Module):
@@ -85,7 +95,7 @@ class RefiningStage(nn.Module):
         width = config.generator_width
         self.word_keys = nn.Linear(text_size, width, bias=False)
         self.blocks = nn.ModuleList(ResidualBlock(config, 2 * width, text_size) for _ in range(config.blocks))
-        self.up = up_block(2 * width, width)
+        self.up = UpBlock(2 * width, width)
 
     def forward(self, features: Tensor, text: Text, noise: Tensor) -> tuple[Tensor, Tensor]:
         rows, keys = as_rows(features), self.word_keys(text.words)
@@ -112,7 +122,7 @@ class MsganGenerator(Generator):
             nn.BatchNorm1d(2 * 16 * widths[0]),
             nn.GLU(),
             FirstMap(),
-            *map(up_block, widths, widths[1:]),
+            *map(UpBlock, widths, widths[1:]),
         )
         self.stages = nn.ModuleList(RefiningStage(config, text_size) for _ in config.sizes[1:])
         self.to_images = nn.ModuleList(to_image(config.generator_width) for _ in config.sizes)
