@@ -20,7 +20,10 @@ def pixels_on(device: torch.device, images: np.ndarray) -> Tensor:
 
 
 def model_batch(batch: stream.Batch, task: Task, device: torch.device) -> Batch:
-    columns = task.text_input(batch.captions, batch.vectors, batch.seeds), batch.ids, batch.labels
     pixels = pixels_on(device, batch.images)
     pixels = pixels if bears_channels_last(task) else pixels.contiguous()
-    return Batch(pixels, *(to_device(column, device) for column in columns))
+    if any(batch.captions) or batch.vectors is not None:
+        text = task.text_input(batch.captions, batch.vectors, batch.seeds)
+    else:
+        text = task.image_input(pixels, batch.seeds or batch.ids.tolist())
+    return Batch(pixels, *(to_device(column, device) for column in (text, batch.ids, batch.labels)))

@@ -21,6 +21,11 @@ class GanConfig(GanSettings):
         return False
 
     @property
+    def learns_without_captions(self) -> bool:
+        """From CLIP's vectors of the images."""
+        return False
+
+    @property
     def pretrained_networks(self) -> list[str]:
         """What training loads from the model hub, apart from the encoders' needs."""
         return []

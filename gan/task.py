@@ -2,7 +2,7 @@
 
 import contextlib
 import functools
-from collections.abc import Callable, Hashable, Iterator, Sequence
+from collections.abc import Callable, Hashable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
@@ -83,6 +83,10 @@ class Task:
             return self.text_encoder.inputs(captions, vectors)
         return self.text_encoder.training_inputs(captions, vectors, seeds)
 
+    def image_input(self, pixels: Tensor, seeds: Sequence[int]) -> Tensor:
+        """`Batch.text` for images without captions, if the model's config says that it `learns_without_captions`."""
+        raise NotImplementedError
+
     def advance(self, progress: Progress) -> None:
         """Called before each step, outside any CUDA graph: the place to `fill_` tensors that follow a schedule."""
 
@@ -141,6 +145,9 @@ class GanTask(Task):
 
     def fit_captions(self, captions: list[str]) -> None:
         """A new run shows the task some training captions, the same on every worker, once it has its first weights."""
+
+    def fit_images(self, batches: Iterable[Tensor]) -> None:
+        """In place of `fit_captions`, for images without any."""
 
     def encode(self, text_input: Tensor) -> Text:
         return self.text_encoder(text_input)

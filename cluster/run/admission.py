@@ -100,6 +100,8 @@ def _check_data(config: RunConfig, dataset: Dataset) -> None:
     images = dataset.manifest.splits["train"].images
     if config.train.batch_size > images:
         raise RunError(f"train.batch_size is {config.train.batch_size}, but there are only {images} training images.")
+    if not (dataset.manifest.captioned or (config.model.learns_without_captions and config.encoder.kind == "clip")):
+        raise RunError(f"{dataset.root} has no captions. Only `fast`, with encoder.kind=clip, learns without them.")
     if config.encoder.traits.takes_vectors and dataset.manifest.vector_size is None:
         raise RunError(
             f"{dataset.root} has no precomputed vectors. Put char-CNN-RNN-embeddings.pickle in the source's "

@@ -8,7 +8,7 @@ import torch
 from torch import Tensor
 
 from t2igan.cluster import machine
-from t2igan.cluster.batches import model_batch
+from t2igan.cluster.batches import model_batch, pixels_on
 from t2igan.cluster.run import warm_start
 from t2igan.cluster.run.config import RunConfig
 from t2igan.cluster.run.config.length import Done, Length
@@ -181,7 +181,16 @@ class GanPhase(Phase):
         if vocabulary and (omissions := describe_omissions(vocabulary, worker.dataset.captions("train"))):
             worker.say(omissions)
         numbers = range(min(CALIBRATION_IMAGES, worker.dataset.manifest.splits["train"].captions))
-        self.task.fit_captions(worker.ranks.from_leader(lambda: fixed_batch(worker.dataset, "train", numbers).captions))
+        batch = worker.ranks.from_leader(lambda: fixed_batch(worker.dataset, "train", numbers, self._input_resolution))
+        if worker.dataset.manifest.captioned:
+            self.task.fit_captions(batch.captions)
+        else:
+            self.task.fit_images(pixels_on(worker.ranks.device, batch.images).split(MIN_CALIBRATION_BATCH))
+
+    @property
+    def _input_resolution(self) -> int | None:
+        """Of the images that `Batch.text` is made from, if it is."""
+        return None if self.worker.dataset.manifest.captioned else self.worker.config.model.resolution
 
     def seconds_before(self) -> float:
         return float(self.worker.ranks.from_leader(lambda: self.worker.run.done("encoder").seconds))
@@ -200,7 +209,7 @@ class GanPhase(Phase):
             return
         size = max(worker.config.train.group_size, MIN_CALIBRATION_BATCH)
         count = min(CALIBRATION_IMAGES, max(splits["train"].captions, 2 * size))
-        batches = self._fixed_batches("train", -(-count // size) * size, size)
+        batches = self._fixed_batches("train", -(-count // size) * size, size, self._input_resolution)
         generator = self.average.calibrated(self.task.encode(batch.text) for batch in batches)
         snapshot = Snapshot(step, worker.config.model, self.encoders, generator)
 

@@ -17,6 +17,10 @@ class FastConfig(FastSettings, GanConfig):
         return True
 
     @property
+    def learns_without_captions(self) -> bool:
+        return True
+
+    @property
     def pretrained_networks(self) -> list[str]:
         return [weights.DINO, weights.RESNET18]
 

@@ -21,11 +21,13 @@ class SentenceCode(nn.Module):
 
     centre: Tensor
     basis: Tensor
+    image_gap: Tensor  # For training without captions.
 
     def __init__(self, text_size: int, size: int) -> None:
         super().__init__()
         self.register_buffer("centre", torch.zeros(text_size))
         self.register_buffer("basis", torch.eye(text_size, size))
+        self.register_buffer("image_gap", torch.zeros(text_size))
 
     def fit(self, sentences: Tensor) -> None:
         sentences, before = sentences.cpu().double(), self.basis.cpu().double()

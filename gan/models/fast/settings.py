@@ -18,10 +18,10 @@ class FastSettings(GanSettings):
     """Channels of the generator's coarsest maps."""
     discriminator_width: int = pydantic.Field(128, ge=8, multiple_of=8)
     """Channels of each discriminator."""
-    generator_rate: pydantic.PositiveFloat = 1.5e-3
-    """The generator's learning rate."""
-    discriminator_rate: pydantic.PositiveFloat = 2e-3
-    """The discriminators' learning rate."""
+    generator_rate: pydantic.PositiveFloat = 3e-3
+    """Muon's learning rate for the generator."""
+    discriminator_rate: pydantic.PositiveFloat = 3e-3
+    """Muon's learning rate for the discriminators."""
     first_beta: float = pydantic.Field(0.0, ge=0, lt=1)
     """Adam's β₁."""
     second_beta: float = pydantic.Field(0.99, ge=0, lt=1)

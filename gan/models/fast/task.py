@@ -1,24 +1,28 @@
 """One training step of `fast`."""
 
-from collections.abc import Callable, Iterator, Sequence
+import functools
+from collections.abc import Iterable, Iterator, Sequence
 from typing import Any
 
 import numpy as np
 import torch
-from torch import Tensor
+from torch import Tensor, nn
 
 from t2igan.gan.models.fast.discriminators import build_discriminators
 from t2igan.gan.models.fast.generator import FastGenerator
 from t2igan.gan.models.fast.losses import discriminator_terms, generator_terms
 from t2igan.gan.models.fast.settings import FastSettings
+from t2igan.gan.models.fast.uncaptioned import ImageSentences
 from t2igan.gan.models.fast.views import DRAWS, Views
 from t2igan.gan.nn.layers import to_unit_range
+from t2igan.gan.nn.muon import Muon
 from t2igan.gan.task import Batch, GanTask, Progress, Trainable, Update, summed_by_name, without_gradients
 from t2igan.gan.text.encoder import Text
 from t2igan.gan.text.pair import Encoders
 from t2igan.gan.text.sentences import SentenceCache
 
 LEAST_RATE = 0.02  # Of the first.
+ADAM_SHARE = 0.5  # Of the rate, for what Muon leaves to Adam.
 
 Loss = tuple[Tensor, dict[str, Tensor]]
 
@@ -26,6 +30,7 @@ Loss = tuple[Tensor, dict[str, Tensor]]
 class FastTask(GanTask):
     config: FastSettings
     generator: FastGenerator
+    dtype = torch.float32
     compilable = "draw", "judge_both", "judge_fakes"
 
     def __init__(self, config: FastSettings, encoders: Encoders) -> None:
@@ -34,18 +39,20 @@ class FastTask(GanTask):
         self.judges: Any = build_discriminators(config, example)
         super().__init__(config, encoders, FastGenerator(config, encoders.text.size), self.judges)
         self.frozen.append(self.views)
-
-        def cooling(first: float) -> Callable[[Progress], float]:
-            return lambda progress: first * np.interp(progress.share, [1 - config.cooling, 1], [1, LEAST_RATE]).item()
-
-        betas = config.first_beta, config.second_beta
         self.networks = {
-            "discriminators": Trainable(self.judges, cooling(config.discriminator_rate), betas=betas),
-            "generator": Trainable(self.generator, cooling(config.generator_rate), betas=betas),
+            "discriminators": self._trainable(self.judges, config.discriminator_rate),
+            "generator": self._trainable(self.generator, config.generator_rate),
         }
 
+    def _trainable(self, module: nn.Module, first_rate: float) -> Trainable:
+        def rate(progress: Progress) -> float:
+            return first_rate * np.interp(progress.share, [1 - self.config.cooling, 1], [1, LEAST_RATE]).item()
+
+        betas = self.config.first_beta, self.config.second_beta
+        return Trainable(module, rate, optimizer=lambda trained: Muon(trained, betas, ADAM_SHARE, self.dtype))
+
     def expect_precision(self, dtype: torch.dtype) -> None:
-        self.sentences = SentenceCache(self.text_encoder, dtype)
+        self.dtype, self.sentences = dtype, SentenceCache(self.text_encoder, dtype)
 
     def text_input(
         self, captions: Sequence[str], vectors: np.ndarray | None, seeds: Sequence[int] | None = None
@@ -57,6 +64,16 @@ class FastTask(GanTask):
 
     def fit_captions(self, captions: list[str]) -> None:
         self.generator.code.fit(self.sentences(captions))
+
+    def image_input(self, pixels: Tensor, seeds: Sequence[int]) -> Tensor:
+        return self._image_sentences(pixels, seeds)
+
+    def fit_images(self, batches: Iterable[Tensor]) -> None:
+        self._image_sentences.fit(batches)
+
+    @functools.cached_property
+    def _image_sentences(self) -> ImageSentences:
+        return ImageSentences(self.generator.code, self.sentences([""])[0], self.dtype)
 
     def updates(self, batch: Batch, plan: Any = None) -> Iterator[Update]:
         code = self.generator.code(batch.text)
