@@ -143,6 +143,7 @@ def test_the_check_sees_a_graph_that_draws_something_else(exported, trained):
     [
         ("msgan", words_encoder, {"modulation": False}),
         ("msgan", ClipEncoder.pretrained, {}),
+        ("fast", ClipEncoder.pretrained, {}),
         ("ppan", words_encoder, {}),
     ],
 )
