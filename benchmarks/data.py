@@ -2,6 +2,7 @@
 
 import itertools
 import json
+import math
 import os
 import random
 import tempfile
@@ -22,7 +23,7 @@ from t2igan.shards.sources import read_source
 from t2igan.shards.storage import locate
 from t2igan.shards.stream import stream
 
-COCO_IMAGES, BATCH = 123_000, 20
+COCO_IMAGES, BATCH, SHIFT = 123_000, 20, 3
 
 
 def photographs(source: Path) -> list[Record]:
@@ -58,8 +59,8 @@ def loading(source: Path, scratch: Path) -> Row:
 
     def rate(batches: Iterator[Any], count: int) -> Callable[[], float]:
         def measure() -> float:
-            started = time.perf_counter()
-            return BATCH * sum(1 for _ in itertools.islice(batches, count)) / (time.perf_counter() - started)
+            started = time.process_time()
+            return BATCH * sum(1 for _ in itertools.islice(batches, count)) / (time.process_time() - started)
 
         return measure
 
@@ -70,17 +71,22 @@ def loading(source: Path, scratch: Path) -> Row:
     rates = interleaved({"t2igan": rate(ours, 135), "baseline": rate(attngan_style_batches(records), 20)}, rounds=5)
     ours.close()
     os.sched_setaffinity(0, all_cores)
-    return compared("load at 256 px on one core, against an AttnGAN-style loader: images/s", *rates.values())
+    return compared("load at 256 px on one core, against an AttnGAN-style loader: images a CPU-second", *rates.values())
 
 
 def repeated(records: list[Record], count: int, folder: Path) -> Path:
-    """A source of `count` links to the records' images, with a table that both tools read."""
+    """A source of `count` photographs, with a table that both tools read. Repeats are cut apart: copies would merge."""
     folder.mkdir()
+    side = math.ceil(math.sqrt(count / len(records)))
     with (folder / "metadata.jsonl").open("w") as table:
-        for number, record in zip(range(count), itertools.cycle(records), strict=False):
-            (link := folder / f"{number}.jpg").symlink_to(record.image.path)
-            row = {"image": link.name, "url": link.as_uri(), "caption": record.captions[0], "label": number % 200}
-            print(json.dumps(row), file=table)
+        for first, record in enumerate(records[:count]):
+            image = Image.open(record.image.path).convert("RGB")
+            for turn, number in enumerate(range(first, count, len(records))):
+                left, top, slack = SHIFT * (turn % side), SHIFT * (turn // side), SHIFT * (side - 1)
+                cut = image.crop((left, top, image.width - slack + left, image.height - slack + top))
+                cut.save(path := folder / f"{number}.jpg", quality=95)
+                row = {"image": path.name, "url": path.as_uri(), "caption": record.captions[0], "label": number % 200}
+                print(json.dumps(row), file=table)
     return folder
 
 
@@ -112,10 +118,7 @@ def large_index(images: int, scratch: Path) -> Iterator[Row]:
     for part, count in ("train2017", images - images // 25), ("val2017", images // 25):
         (source / part).mkdir()
         for number in range(count):
-            if number % 50_000 == 0:  # A file can have only so many links.
-                Image.new("RGB", (19, 19)).save(original := source / part / f"{number}.jpg")
-            else:
-                os.link(original, source / part / f"{number}.jpg")
+            Image.frombytes("RGB", (19, 19), random.randbytes(3 * 19 * 19)).save(source / part / f"{number}.jpg")
         listed = [{"id": number, "file_name": f"{number}.jpg", "width": 19, "height": 19} for number in range(count)]
         captions = [
             {"id": n, "image_id": n // 5, "caption": " ".join(random.choices(words, k=10))} for n in range(5 * count)

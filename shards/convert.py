@@ -15,6 +15,8 @@ from t2igan.shards.manifest import UNFINISHED
 from t2igan.shards.plan import ShardPlan
 from t2igan.shards.record import Blob
 
+LIKENESS_BYTES = 3 * images.LIKENESS_SIDE**2
+
 
 class Picture(NamedTuple):
     jpeg: Blob
@@ -22,6 +24,10 @@ class Picture(NamedTuple):
     pixels: int  # In the original.
     thumbnail: bytes
     changes: tuple[str, ...]  # Kinds of note.
+
+    def likeness(self) -> bytes:
+        """Too large to keep in memory for every image, so it lies before the JPEG."""
+        return Blob(self.jpeg.path, self.jpeg.offset - LIKENESS_BYTES, LIKENESS_BYTES).read()
 
 
 class Pack(NamedTuple):
@@ -38,7 +44,7 @@ def source_checksum(plan: ShardPlan) -> str:
 
 
 def convert(root: UPath, plan: ShardPlan) -> Pack:
-    """A pack is a line of JSON, then the JPEGs. One that an interrupted `prepare` left is used if it is still right."""
+    """A pack is a line of JSON, then the pictures. One that an interrupted `prepare` left is used if still right."""
     path = root / UNFINISHED / f"{plan.name}.pack"
     if path.exists():
         with path.open("rb") as file:
@@ -46,7 +52,7 @@ def convert(root: UPath, plan: ShardPlan) -> Pack:
         if pack.source_sha256 == source_checksum(plan):
             return pack
 
-    digest, jpegs = _new_digest(plan), []
+    digest, contents = _new_digest(plan), list[bytes]()
     entries: list[str | tuple[object, ...]] = []
     for record, content in zip(plan.records, _originals(plan, digest), strict=True):
         if isinstance(content, OSError):
@@ -57,11 +63,11 @@ def convert(root: UPath, plan: ShardPlan) -> Pack:
         except images.UnreadableImage as error:
             entries.append(str(error))
             continue
-        jpegs.append(stored.jpeg)
+        contents += stored.likeness, stored.jpeg
         own = storage.sha256(content)[:32]
         entries.append((len(stored.jpeg), own, stored.pixels, stored.thumbnail.hex(), stored.changes))
     header = json.dumps([digest.hexdigest(), entries]).encode() + b"\n"
-    storage.write_atomically(path, b"".join([header, *jpegs]))
+    storage.write_atomically(path, b"".join([header, *contents]))
     return _unpack(path, header)
 
 
@@ -71,6 +77,7 @@ def _unpack(path: UPath, header: bytes) -> Pack:
     for entry in entries:
         if not isinstance(entry, str):
             length, digest, pixels, thumbnail, changes = entry
+            offset += LIKENESS_BYTES
             entry = Picture(Blob(location, offset, length), digest, pixels, bytes.fromhex(thumbnail), tuple(changes))
             offset += length
         pack.pictures.append(entry)

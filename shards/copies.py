@@ -6,7 +6,6 @@ from collections.abc import Iterator
 from dataclasses import replace
 
 import numpy as np
-from PIL import Image
 
 from t2igan.shards import images, splits
 from t2igan.shards.account import Account
@@ -15,7 +14,8 @@ from t2igan.shards.record import Record
 
 HASHES, BITS, NEIGHBOURS = 8, 32, 4
 THUMBNAIL_LEVELS = 10  # How far any value of two copies' thumbnails may differ.
-CLOSE_SIDE, CLOSE_LEVELS, CLOSE_MEAN_LEVELS = 64, 20, 2.0
+LEVELS, MEAN_LEVELS = 18, 2  # The same for their likenesses, and on average.
+FULL_CONTRAST = 30
 ROWS_AT_ONCE = 2**14
 
 Converted = tuple[Record, Picture]
@@ -32,8 +32,7 @@ def _groups(converted: list[Converted]) -> list[list[int]]:
         same_bytes[picture.digest, record.box].append(place)
     groups = list(same_bytes.values())
     firsts = [converted[group[0]] for group in groups]
-    close_up = functools.lru_cache(maxsize=4096)(lambda number: _close_up(firsts[number][0]))
-
+    likeness = functools.lru_cache(maxsize=4096)(lambda number: np.frombuffer(firsts[number][1].likeness(), np.uint8))
     leaders = list(range(len(groups)))
 
     def leader(number: int) -> int:
@@ -44,7 +43,7 @@ def _groups(converted: list[Converted]) -> list[list[int]]:
     for pair in sorted(set(_candidates([picture.thumbnail for _, picture in firsts]))):
         # Leaders are compared, so that the frames of a slow film do not chain into one.
         one, other = sorted(map(leader, pair))
-        if one != other and _same(close_up(one), close_up(other)):
+        if one != other and _same(likeness(one), likeness(other)):
             leaders[other] = one
             groups[one] += groups[other]
             groups[other] = []
@@ -69,18 +68,12 @@ def _candidates(thumbnails: list[bytes]) -> Iterator[tuple[int, int]]:
             yield from map(tuple, np.sort(pairs[alike]).tolist())
 
 
-def _close_up(record: Record) -> np.ndarray:
-    """From the original, so that the verdict does not depend on the size being prepared."""
-    assert record.image
-    image = images.decode(record.image.read(), 4 * CLOSE_SIDE, record.box)
-    return np.asarray(image.resize((CLOSE_SIDE, CLOSE_SIDE), Image.Resampling.BILINEAR), np.int16)
-
-
 def _same(one: np.ndarray, other: np.ndarray) -> bool:
     """Saving again adds faint noise everywhere. A strong change in one place makes another picture."""
-    difference = np.abs(one - other)
-    tolerance = min(1.0, one.std(axis=(0, 1)).max() / 30)  # Plain pictures differ in little, so little must count.
-    return bool(difference.max() <= CLOSE_LEVELS * tolerance and difference.mean() <= CLOSE_MEAN_LEVELS * tolerance)
+    difference = np.abs(one.astype(np.int16) - other)
+    excess = max(difference.max() / LEVELS, difference.mean() / MEAN_LEVELS)
+    # Plain pictures differ in little, so there little must count.
+    return bool(excess <= 1 and excess <= one.reshape(-1, 3).std(axis=0).max() / FULL_CONTRAST)
 
 
 def _as_one(copies: list[Converted], account: Account) -> Record:

@@ -1,8 +1,10 @@
 """Any picture in, the sRGB pixels that a person sees out."""
 
+import contextlib
 import functools
 import io
 import warnings
+from collections.abc import Iterator
 from typing import NamedTuple
 
 import numpy as np
@@ -14,9 +16,12 @@ MAX_PIXELS = 150_000_000
 MAX_ASPECT = 2  # The ends of a panorama are cut off: a caption seldom describes them.
 CROP_MARGIN = 76 / 64  # As in StackGAN and AttnGAN: 304 px for crops of 256.
 FORMATS = ("JPEG", "PNG", "WEBP", "AVIF", "BMP", "GIF", "TIFF", "PPM")
-THUMBNAIL_SIDE = 8
+LIKENESS_SIDE, THUMBNAIL_SIDE = 48, 8
+MIN_SIDE_FOR_LIKENESS = 192  # Scaled down any further first, fine differences would be lost.
 _ENDINGS = "jpg jpeg jpe jfif png webp avif heic heif hif bmp gif tif tiff ppm pgm"
 SUFFIXES = tuple(f".{ending}" for ending in _ENDINGS.split())
+
+Region = tuple[float, float, float, float]  # left, top, width, height
 
 # Pillow warns of odd metadata and of large images. A filter around each call would not be safe among threads.
 warnings.filterwarnings("ignore", module=r"PIL\.")
@@ -28,35 +33,42 @@ class UnreadableImage(Exception):
 
 class Stored(NamedTuple):
     jpeg: bytes
-    thumbnail: bytes  # RGB values, by which copies are found.
+    likeness: bytes  # Two small squares of RGB values: by this one copies are told,
+    thumbnail: bytes  # and by this one they are looked for.
     pixels: int  # In the original.
     changes: list[str]  # Kinds of note in the account.
 
 
-class _Decoded(NamedTuple):
-    image: Image.Image
-    pixels: int
-    changes: list[str]
-
-
 def stored_image(content: bytes, size: int, box: Box | None = None) -> Stored:
     """What a shard holds for training at `size`."""
-    image, pixels, changes = _decoded(content, round(size * CROP_MARGIN), box)
-    encoded = io.BytesIO()
-    # Halving the colour resolution shows in small pictures only.
-    image.save(encoded, "JPEG", quality=95, subsampling="4:4:4" if size < 256 else "4:2:0")
-    thumbnail = _resized(image, (THUMBNAIL_SIDE, THUMBNAIL_SIDE), (0, 0, *image.size))
-    return Stored(encoded.getvalue(), thumbnail.tobytes(), pixels, changes + ["padded"] * _has_bars(image))
+    short_side, encoded = round(size * CROP_MARGIN), io.BytesIO()
+    with _explained(content):
+        image = _open(content)
+        pixels = image.width * image.height
+        changes = ["animated"] if image.format != "MPO" and getattr(image, "is_animated", False) else []
+        image, profile = _upright(image, None if box else max(short_side, MIN_SIDE_FOR_LIKENESS), changes)
+        region = _region(image, box, short_side, changes)
+        scaled = _scaled(image, region, short_side)
+        if short_side >= MIN_SIDE_FOR_LIKENESS:
+            image, region = scaled, (0, 0, *scaled.size)
+        likeness = _srgb(_resized(image, region, (LIKENESS_SIDE, LIKENESS_SIDE)), profile)
+        # Halving the colour resolution shows in small pictures only.
+        _srgb(scaled, profile).save(encoded, "JPEG", quality=95, subsampling="4:4:4" if size < 256 else "4:2:0")
+    thumbnail = likeness.reduce(LIKENESS_SIDE // THUMBNAIL_SIDE).tobytes()
+    return Stored(encoded.getvalue(), likeness.tobytes(), thumbnail, pixels, changes + ["padded"] * _has_bars(likeness))
 
 
 def decode(content: bytes, short_side: int | None = None, box: Box | None = None) -> Image.Image:
     """Upright sRGB, with transparency on white; cut to `box` and scaled to `short_side` if those are given."""
-    return _decoded(content, short_side, box).image
+    with _explained(content):
+        image, profile = _upright(_open(content), None if box else short_side, [])
+        return _srgb(_scaled(image, _region(image, box, short_side, []), short_side) if short_side else image, profile)
 
 
-def _decoded(content: bytes, short_side: int | None, box: Box | None) -> _Decoded:
+@contextlib.contextmanager
+def _explained(content: bytes) -> Iterator[None]:
     try:
-        return _convert(_open(content), short_side, box)
+        yield
     except Image.UnidentifiedImageError:
         if content.startswith(b"version https://git-lfs"):
             raise UnreadableImage("a Git LFS pointer, which `git lfs pull` replaces with the image") from None
@@ -80,21 +92,20 @@ def _open(content: bytes) -> Image.Image:
     return image
 
 
-def _convert(image: Image.Image, short_side: int | None, box: Box | None) -> _Decoded:
-    pixels = image.width * image.height
-    changes = ["animated"] if image.format != "MPO" and getattr(image, "is_animated", False) else []
-    if short_side and box is None:
-        image.draft(None, (short_side, short_side))  # A large JPEG decodes much faster at a fraction of its size.
+def _upright(image: Image.Image, least_side: int | None, changes: list[str]) -> tuple[Image.Image, bytes | None]:
+    """With its colour profile, which is cheaper to apply after scaling."""
+    if least_side:
+        image.draft(None, (least_side, least_side))  # A large JPEG decodes much faster at a fraction of its size.
     ImageOps.exif_transpose(image, in_place=True)
-    profile = image.info.get("icc_profile")
-    image = _opaque_8_bit(image, changes)
-    if short_side:
-        image = _scaled(image, short_side, box, changes)
+    return _opaque_8_bit(image, changes), image.info.get("icc_profile")
+
+
+def _srgb(image: Image.Image, profile: bytes | None) -> Image.Image:
     if profile and (transform := _transform_to_srgb(profile, image.mode)):
         image = transform.apply(image)
     image = image if image.mode == "RGB" else image.convert("RGB")
     image.info = {}  # Comments and the like stay out of the shards.
-    return _Decoded(image, pixels, changes)
+    return image
 
 
 def _opaque_8_bit(image: Image.Image, changes: list[str]) -> Image.Image:
@@ -110,7 +121,7 @@ def _opaque_8_bit(image: Image.Image, changes: list[str]) -> Image.Image:
     return image if image.mode in ("RGB", "L", "CMYK") else image.convert("RGB")
 
 
-def _scaled(image: Image.Image, short_side: int, box: Box | None, changes: list[str]) -> Image.Image:
+def _region(image: Image.Image, box: Box | None, short_side: int, changes: list[str]) -> Region:
     left, top, right, bottom = box or (0, 0, *image.size)
     left, top, right, bottom = max(left, 0), max(top, 0), min(right, image.width), min(bottom, image.height)
     shorter, longer = sorted((right - left, bottom - top))
@@ -118,31 +129,30 @@ def _scaled(image: Image.Image, short_side: int, box: Box | None, changes: list[
         raise ValueError("its bounding box lies outside it")
     changes += ["enlarged"] * (shorter < short_side) + ["cut"] * (longer > MAX_ASPECT * shorter)
     width, height = min(right - left, MAX_ASPECT * shorter), min(bottom - top, MAX_ASPECT * shorter)
-    size = round(width * short_side / shorter), round(height * short_side / shorter)
-    return _resized(image, size, ((left + right - width) / 2, (top + bottom - height) / 2, width, height))
+    return (left + right - width) / 2, (top + bottom - height) / 2, width, height
 
 
-def _resized(image: Image.Image, size: tuple[int, int], region: tuple[float, float, float, float]) -> Image.Image:
-    """The region is left, top, width and height. Pillow's result to within one level, four times as fast."""
+def _scaled(image: Image.Image, region: Region, short_side: int) -> Image.Image:
+    width, height = region[2:]
+    shorter = min(width, height)
+    return _resized(image, region, (round(width * short_side / shorter), round(height * short_side / shorter)))
+
+
+def _resized(image: Image.Image, region: Region, size: tuple[int, int]) -> Image.Image:
+    """Pillow's result to within one level, four times as fast."""
     from cykooz_resizer import CropBox, FilterType, ResizeAlg, ResizeOptions, Resizer  # Only `prepare` needs it.
 
-    resized = Image.new(image.mode, size)
+    resized = Image.new(image.mode, size, None)
     options = ResizeOptions(resize_alg=ResizeAlg.convolution(FilterType.bilinear), crop_box=CropBox(*region))
     Resizer().resize_pil(image, resized, options)
     return resized
 
 
-def _has_bars(image: Image.Image) -> bool:
+def _has_bars(likeness: Image.Image) -> bool:
     """Whether two opposite edges are all white or all black and the other two are not, as padding leaves them."""
-
-    def plain(*edges: tuple[int, int, int, int]) -> bool:
-        ranges = (image.crop(edge).convert("L").getextrema() for edge in edges)
-        return all(low > 247 or high < 8 for low, high in ranges)  # type: ignore[operator]
-
-    width, height = image.size
-    return plain((0, 0, width, 2), (0, height - 2, width, height)) != plain(
-        (0, 0, 2, height), (width - 2, 0, width, height)
-    )
+    grey, side = likeness.convert("L").tobytes(), likeness.width
+    across, down = grey[:side] + grey[-side:], grey[::side] + grey[side - 1 :: side]
+    return sum(min(edges) > 247 or max(edges) < 8 for edges in (across, down)) == 1
 
 
 @functools.lru_cache(maxsize=32)
