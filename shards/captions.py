@@ -4,6 +4,7 @@ import ast
 import contextlib
 import json
 import re
+import unicodedata
 from typing import Any
 
 import regex
@@ -24,7 +25,7 @@ _WORD = regex.compile(rf"(?V1)[[{_UNSPACED}]&&\p{{L}}]|[\p{{L}}\p{{N}}][^\s{_UNS
 
 def tidy(caption: str) -> str:
     """NUL and U+FFFD count as white space: exports pad with the first, and Reed's captions have the second."""
-    return " ".join(caption.replace("\ufffd", " ").replace("\0", " ").split())
+    return " ".join(unicodedata.normalize("NFC", caption).replace("\ufffd", " ").replace("\0", " ").split())
 
 
 def flaw(caption: str) -> str | None:

@@ -77,8 +77,10 @@ def test_a_real_prometheus_finds_a_live_run_across_a_restart_and_answers_every_d
     arguments = support.train_arguments("shards", "run", "eval.every=200", "checkpoint.every=50", "train.steps=200")
     with support.Started(command, tmp_path / "prometheus.txt", cwd=tmp_path) as prometheus:
         wait_until(lambda: "ready to receive" in prometheus.output(), process=prometheus)
-        with support.t2igan(tmp_path, "prepare", shape_source, "shards", "--size=32", env=environment) as process:
-            process.succeeds()
+        for shards, size in ("shards", 32), ("large", 2048):  # The second lasts long enough to be scraped.
+            command = ["prepare", shape_source, shards, f"--size={size}", "--workers=1"]
+            with support.t2igan(tmp_path, *command, env=environment) as process:
+                process.succeeds()
         with support.t2igan(tmp_path, *arguments, env=environment) as process:
             wait_until(lambda: ask('t2igan_step{phase="gan"} > 0'), process=process)
         wait_until(lambda: ask('up{run="run"} == 0'))

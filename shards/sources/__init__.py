@@ -69,7 +69,7 @@ def _list(source: Source, chosen: str | None) -> None:
     folder, root = Folder(source.root), str(source.root).rstrip("/")
     for name in [chosen] if chosen and archives.SUFFIX.search(chosen) else folder.files:
         source.add(name, Blob(f"{root}/{name}"))
-    source.unused |= dict.fromkeys(folder.aliases, "a link to a folder that was read under another name")
+    source.unused |= folder.passed_over
 
 
 def _published_layout(source: Source) -> str | None:

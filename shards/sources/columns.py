@@ -1,6 +1,5 @@
 """Which of a table's columns is the image, the caption, the label and the split."""
 
-import itertools
 import re
 from typing import Any, NamedTuple
 
@@ -35,10 +34,9 @@ def roles_of(source: Source, table: Table, home: str, path: str) -> Roles:
         return places[0] if places else None
 
     captions = headings.best("caption", table.headings, source.reading.caption_columns)
-    image = only("image", _image_columns(source, table, home, bool(captions)))
+    image = only("image", _image_columns(source, table, home))
     if image is None:
-        named = f"has no column that names images, among {listed(table.headings)}. Choose one with --image-column"
-        raise NotATable(named if captions else "")
+        raise NotATable(_why_no_images(table) if captions else "")
     if not source.reading.caption_columns and source.reading.captions == "given":
         # caption_1, caption_2 and so on are all captions.
         only("caption", list({headings.plain(table.headings[n]).rstrip("0123456789"): n for n in captions}.values()))
@@ -66,7 +64,7 @@ def split_in(heading: str, value: Any, where: str) -> str | None:
     raise DataError(f"{where}: the split is {text!r}. Use train, val or test.")
 
 
-def _image_columns(source: Source, table: Table, home: str, has_captions: bool) -> list[int]:
+def _image_columns(source: Source, table: Table, home: str) -> list[int]:
     """The best-named columns that lead to images. Under an unknown heading a cell needs a suffix: 7 is not 7.jpg."""
     if source.reading.image_column and (asked := headings.best("image", table.headings, [source.reading.image_column])):
         return asked
@@ -82,20 +80,30 @@ def _image_columns(source: Source, table: Table, home: str, has_captions: bool) 
     evident = [n for n, cells in enumerate(samples) if any(isinstance(c, Blob) or is_image(as_text(c)) for c in cells)]
     embedded = [n for n in evident if any(isinstance(cell, Blob) for cell in samples[n])]
     tiers = [[n for n in places if n in own] for own in (embedded, evident) for places in [*ranks, own]]
-    for places in tiers + ranks:
-        if found := [place for place in places if any(map(is_found, samples[place]))]:
+    for places in dict.fromkeys(map(tuple, tiers + ranks)):
+        if found := [place for place in places if any(map(is_found, filter(_is_filled, table.columns[place])))]:
             return found
-    # A caption table is read even if all its images are absent, so that they are reported.
-    named = [places for places in ranks if headings.plain(table.headings[places[0]]) not in ("id", "name", "key")]
-    return named[0] if named and has_captions else []
+    return []
+
+
+def _why_no_images(table: Table) -> str:
+    if named := [cell for place in headings.best("image", table.headings) for cell in _spread(table.columns[place])]:
+        return (
+            f"names no image that is in the source, such as {as_text(named[0])!r}. Check its paths, or --image-column"
+        )
+    return f"has no column that names images, among {listed(table.headings)}. Choose one with --image-column"
+
+
+def _is_filled(cell: Any) -> bool:
+    return cell is not None and cell != ""
 
 
 def _spread(column: list[Any]) -> list[Any]:
-    return [cell for cell in column[:: len(column) // CELLS_TRIED + 1] if cell is not None and cell != ""]
+    return list(filter(_is_filled, column[:: len(column) // CELLS_TRIED + 1]))
 
 
 def _holds_splits(column: list[Any]) -> bool:
     """Whatever its heading: `set`, `subset`, `partition`."""
-    cells = (cell for cell in column if cell is not None and cell != "")
-    first = list(itertools.islice(cells, 1))
-    return bool(first) and all(as_text(cell).lower() in splits.NAMES for cell in itertools.chain(first, cells))
+    return any(map(_is_filled, column)) and all(
+        as_text(cell).lower() in splits.NAMES for cell in filter(_is_filled, column)
+    )

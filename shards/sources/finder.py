@@ -36,6 +36,9 @@ class Finder:
                 return matches[0]
         return None
 
+    def namesakes(self, path: str) -> list[str]:
+        return self._ending_in([_folded(posixpath.basename(path))])
+
     def _loose_matches(self, path: str, home: str) -> Iterator[list[str]]:
         parts = [part for part in path.split("/") if part not in ("", ".")]
         if not _ABSOLUTE.match(path):
@@ -49,7 +52,7 @@ class Finder:
             yield [name for name in matches if not own or _split_of(name) in (own, None)]
         # Written on another machine, or from a folder above: what matters is the part inside the source.
         for start in range(1, len(parts)):
-            if _ABSOLUTE.match(path) or parts[start - 1] == _folded(self.root.name):
+            if _ABSOLUTE.match(path) or start < len(parts) - 1 or parts[start - 1] == _folded(self.root.name):
                 tail = parts[start:]
                 yield [name for name in self._ending_in(tail) if name.count("/") == len(tail) - 1]
 

@@ -8,11 +8,13 @@ from t2igan.shards import images
 from t2igan.shards.errors import DataError
 from t2igan.shards.manifest import MANIFEST, UNFINISHED
 
+LITTER = ("._", "~$", ".~", ".git", ".cache", ".ipynb_checkpoints", ".DS_Store", "Thumbs.db", "__MACOSX", "@eaDir")
+
 
 class Folder:
     def __init__(self, root: Path) -> None:
         self.root = root
-        self.aliases: list[str] = []  # Links to folders that were listed under another name.
+        self.passed_over: dict[str, str] = {}  # Folders that `files` did not enter, and why.
 
     @functools.cached_property
     def files(self) -> list[str]:
@@ -22,13 +24,15 @@ class Folder:
         for parent, folders, names in os.walk(self.root, followlinks=True, onerror=_refuse):
             prefix = "".join(f"{part}/" for part in Path(parent).relative_to(self.root).parts)
             if (real := os.path.realpath(parent)) in visited:  # Links can form a loop.
-                self.aliases.append(prefix)
+                self.passed_over[prefix] = "a link to a folder that was read under another name"
                 folders.clear()
             elif prefix and (UNFINISHED in folders or (MANIFEST in names and "train-000000.tar" in names)):
                 folders.clear()
             else:
                 visited.add(real)
-                folders[:] = sorted(name for name in folders if not is_litter(f"{name}/"))
+                hidden = {name for name in folders if name.startswith(".")}
+                self.passed_over |= {f"{prefix}{name}/": "hidden" for name in hidden if not is_litter(name)}
+                folders[:] = sorted(name for name in folders if name not in hidden and not is_litter(name))
                 found.extend(prefix + name for name in names if not is_litter(name))
         return sorted(found)
 
@@ -43,10 +47,7 @@ def _refuse(error: OSError) -> None:
 
 def is_litter(path: str) -> bool:
     """What archivers, editors and version control leave."""
-    *folders, name = path.split("/")
-    return name.startswith(("._", "~$", ".~", ".git", ".DS_Store", "Thumbs.db")) or any(
-        folder.startswith(".") or folder in ("__MACOSX", "@eaDir") for folder in folders
-    )
+    return any(part.startswith(LITTER) for part in path.split("/"))
 
 
 def is_image(name: str) -> bool:

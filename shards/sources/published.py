@@ -45,7 +45,7 @@ def read_coco(source: Source) -> None:
         record.name = path.removeprefix("images/")
     tables.read(source, names)
     if unread := [name for name in names if name in source.unused]:
-        raise DataError(f"{source.root / unread[0]} is not a COCO captions file. Download it again.")
+        raise DataError(f"{source.root / unread[0]} gives no captions for these images. Download it again.")
 
 
 def read_cub(source: Source) -> None:

@@ -1,16 +1,18 @@
 """Tables that name or hold images. With a caption column they caption them; without, they may still list a split."""
 
+import itertools
 import posixpath
 import re
 from collections.abc import Iterable
 from typing import Any
 
 from t2igan.shards import splits
-from t2igan.shards.captions import as_captions
+from t2igan.shards.captions import as_captions, tidy
 from t2igan.shards.errors import DataError
 from t2igan.shards.record import Blob, Claim, Record
 from t2igan.shards.sources import formats, headings
 from t2igan.shards.sources.columns import Roles, listed, roles_of, split_in
+from t2igan.shards.sources.folder import is_image
 from t2igan.shards.sources.formats.table import NotATable, Table, as_text
 from t2igan.shards.sources.source import Source
 
@@ -28,6 +30,7 @@ def read(source: Source, names: Iterable[str], only_splits: Iterable[str] = ()) 
             try:
                 roles = roles_of(source, table, posixpath.dirname(name), f"{source.root}/{name}")
             except NotATable as lack:
+                _require_no_namesakes(source, name, table)
                 _pass_over(source, name, lack)
                 continue
             if may_caption or not roles.captions:
@@ -38,6 +41,15 @@ def _pass_over(source: Source, name: str, lack: NotATable) -> None:
     if str(lack) and name in source.unused:
         source.unused[name] = str(lack).partition(". ")[0]
         source.doubts.append(f"{source.root}/{name} {lack}.")
+
+
+def _require_no_namesakes(source: Source, name: str, table: Table) -> None:
+    """A list of test images whose paths are all wrong must not let them into training."""
+    claim = _claim_of_table(name, table.part, has_column=False)
+    for cell in itertools.chain(*table.columns) if claim and claim.split != "train" else ():
+        path = as_text(cell).replace("\\", "/")
+        if is_image(path) and (matches := source.finder.namesakes(path)) and not splits.split_of_path(matches[0]):
+            raise DataError(f"{source.root}/{name} names {path}, which is not there. If it means {matches[0]}, say so.")
 
 
 class _Rows:
@@ -93,7 +105,7 @@ class _Rows:
         return None
 
     def _describe(self, record: Record, row: int, split: str | None, where: str) -> None:
-        label = as_text(self._cell(self.label, row)) or None
+        label = tidy(as_text(self._cell(self.label, row))) or None
         own = (c.split for c in record.claims if c.kind == "column" and c.origin.startswith(f"{self.path},"))
         for field, old, new in ("split", next(own, None), split), ("label", record.label, label):
             if old and new and old != new:

@@ -1,6 +1,9 @@
 import contextlib
 import json
 import shutil
+import subprocess
+import sys
+from pathlib import Path
 
 import pytest
 import webdataset
@@ -14,7 +17,7 @@ from t2igan.shards.prepare import prepare
 from t2igan.shards.record import Blob, Record
 from t2igan.shards.storage import locate
 from tests.shards.layouts import picture
-from tests.support import files_of
+from tests.support import REPOSITORY, files_of
 
 
 @pytest.fixture
@@ -128,3 +131,23 @@ def test_a_newer_format_is_refused(tmp_path):
     (tmp_path / "manifest.json").write_text('{"format_version": 2}')
     with pytest.raises(DataError, match="newer than this t2igan"):
         read_manifest(locate(tmp_path))
+
+
+@pytest.mark.slow
+def test_ray_writes_the_same_bytes_as_one_thread(shape_source, shape_shards, tmp_path):
+    program = """
+import sys
+from t2igan.cluster import preparing
+preparing.MAX_THREADS = preparing.MAX_IMAGES_FOR_FEW_THREADS = 0
+from t2igan.preparing import prepare
+prepare(sys.argv[1], sys.argv[2], size=32, workers=2)
+assert "ray.data" in sys.modules
+"""
+    subprocess.run([sys.executable, "-c", program, shape_source, tmp_path / "out"], check=True, cwd=REPOSITORY)
+    assert files_of(tmp_path / "out") == files_of(shape_shards)
+
+
+@pytest.mark.slow
+def test_a_compressed_source_goes_to_object_storage(shape_source, s3, tmp_path):
+    archive = Path(shutil.make_archive(tmp_path / "shapes", "gztar", shape_source))
+    assert prepare(archive, locate(f"{s3}/from-archive"), 32) == prepare(archive, locate(tmp_path / "out"), 32)

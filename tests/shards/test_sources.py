@@ -63,6 +63,8 @@ def with_table(folder, text, name="captions.csv"):
 
 
 SAVED_OTHERWISE = {
+    "decomposed accents": ("captions.csv", unicodedata.normalize("NFD", CLEAN)),
+    "from a folder above": ("captions.csv", CLEAN.replace("pics/", "data/set/pics/")),
     "bom": ("captions.csv", "\ufeff" + CLEAN),
     "crlf": ("captions.csv", CLEAN.replace("\n", "\r\n")),
     "cr": ("captions.csv", CLEAN.replace("\n", "\r")),
@@ -291,8 +293,17 @@ def test_a_name_that_fits_two_images_is_refused(tmp_path):
 def test_a_table_reaches_no_file_outside_its_folder_and_no_namesake(tmp_path):
     table = f"image,caption\n../private.png,one\n{tmp_path}/private.png,two\ncats/1.png,three\n"
     lay_out(tmp_path, {"private.png": None, "set/dogs/1.png": None, "set/t.csv": table})
-    read = Read(tmp_path / "set")
-    assert not read.records and len(read.notes["image"]) == 3
+    with pytest.raises(DataError, match=r"t\.csv names no image that is in the source"):
+        Read(tmp_path / "set")
+
+
+def test_a_table_of_addresses_beside_its_downloads_is_passed_over(tmp_path):
+    read = Read(
+        lay_out(
+            tmp_path, {"0.png": None, "0.txt": "a cat", "urls.tsv": "a cat\thttp://host/cat.jpg", ".old/1.png": None}
+        )
+    )
+    assert (read.captions, read.notes) == ({"0.png": ["a cat"]}, {"file": [".old/", "urls.tsv"]})
 
 
 def test_two_tables_need_choosing(tmp_path):

@@ -67,6 +67,16 @@ def test_lists_hold_for_a_table_that_is_given_as_the_source(tmp_path):
     assert Read(tmp_path / "captions.csv").splits == {"a.png": None, "b.png": "test"}
 
 
+def test_a_long_list_counts_for_the_few_of_its_images_that_are_here(tmp_path):
+    listing = "".join(f"{number}.png\n" for number in range(1000))
+    assert Read(lay_out(tmp_path, captioned("a.png", "7.png") | {"test.txt": listing})).splits["7.png"] == "test"
+
+
+def test_a_test_list_with_wrong_paths_is_refused(tmp_path):
+    with pytest.raises(DataError, match=r"test\.txt names obj/b\.png.*pics/b\.png"):
+        Read(lay_out(tmp_path, captioned("pics/a.png", "pics/b.png") | {"test.txt": "obj/b.png"}))
+
+
 def test_each_splits_table_finds_its_own_namesake(tmp_path):
     files = {"train/1.png": None, "test/1.png": None}
     read = Read(lay_out(tmp_path, files | {f"{s}.csv": f"image,caption\n1.png,for {s}\n" for s in ("train", "test")}))

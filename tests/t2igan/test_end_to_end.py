@@ -113,7 +113,7 @@ def test_the_embedded_ray_tries_to_reach_no_other_host(shape_shards, tmp_path):
 def test_prepare_goes_on_after_a_kill_with_another_worker_count(tmp_path):
     shapes.write_source(tmp_path / "source", 2000)
     with t2igan(tmp_path, "prepare", "source", "out", "--size=128", "--workers=2") as process:
-        wait_until(lambda: len(list((tmp_path / "out").glob("*.tar"))) > 5, process=process)
+        wait_until(lambda: len(list((tmp_path / "out").glob(".unfinished/*.pack"))) > 5, process=process)
         process.kill()
         wait_until(process.has_died)
     assert not (tmp_path / "out/manifest.json").exists()
