@@ -14,7 +14,7 @@ from t2igan.preparing import prepare
 from t2igan.settings import load_config
 from t2igan.shards import storage
 
-IMAGES, SHOWN, SAMPLES_A_CAPTION = 1440, 24, 4
+IMAGES, ON_THE_SHEET, SAMPLES_A_CAPTION = 1440, 24, 4
 
 
 def run_demo(out: Path) -> None:
@@ -38,7 +38,8 @@ def run_demo(out: Path) -> None:
     captions = [scene.caption for scene in scenes]
     pixels = Snapshot.load(find_snapshot(run.root)).generate(captions, range(len(captions)))
     samples = pictures.to_pictures(pixels[config.model.resolution])
-    pictures.captioned_grid(samples[:SHOWN], captions[:SHOWN]).save(sheet := out.resolve() / "samples.png")
+    grid = pictures.captioned_grid(samples[:ON_THE_SHEET], captions[:ON_THE_SHEET])
+    storage.write_atomically(sheet := out.resolve() / "samples.png", pictures.png(grid))
     right = sum(map(shapes.has_right_colours, samples, scenes))
     print(f"Right colours, of both shape and background: {right / len(scenes):.1%} ({right} of {len(scenes)} samples)")
     print(f"Samples: {sheet}")

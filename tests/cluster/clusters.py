@@ -28,6 +28,7 @@ class Cluster:
             "RAY_USAGE_STATS_REPORT_URL": "disabled",
             "RAY_health_check_timeout_ms": "2000",  # Only so that the test need not wait a minute for a lost node.
             "RAY_health_check_period_ms": "1000",
+            "RAY_worker_niceness": "0",
             "HF_HUB_OFFLINE": "1",
             "HOME": str(folder),
         }
@@ -51,15 +52,18 @@ class Cluster:
             support.Started(inside, log, env=self.environment | environment, cwd=self.folder)
         )
 
+    def scratch(self):
+        """With a short path, for Ray's sockets."""
+        return self.stack.enter_context(tempfile.TemporaryDirectory(dir="/tmp", ignore_cleanup_errors=True))
+
     def start_node(self, node, *options, **environment):
-        scratch = self.stack.enter_context(tempfile.TemporaryDirectory(dir="/tmp", ignore_cleanup_errors=True))
         ray = [
             "ray",
             "start",
             "--block",
             "--num-cpus=1",
             f"--node-ip-address={ADDRESSES[node]}",
-            f"--temp-dir={scratch}",
+            f"--temp-dir={self.scratch()}",
         ]
         ray += ["--object-store-memory=200000000", f"--address={HEAD}" if node else "--head", *options]
         hidden = ["sh", "-c", 'mount -t tmpfs tmpfs head-only && exec "$@"', "sh"] if node else []

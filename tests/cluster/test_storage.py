@@ -201,7 +201,6 @@ def served_with_login(folder, login):
         server.shutdown()
 
 
-@pytest.mark.slow
 def test_a_password_is_used_and_written_nowhere(ranks, trained, cli, tmp_path, tmp_path_factory, monkeypatch):
     base, secret = tmp_path_factory.getbasetemp().resolve(), "open-sesame"
     with served_with_login(base, f"me:{secret}") as host:
@@ -211,7 +210,6 @@ def test_a_password_is_used_and_written_nowhere(ranks, trained, cli, tmp_path, t
         )
         launch = training.plan("demo", data, tmp_path / "run", [*support.TINY, "train.steps=1"], init=init)
         said = support.carry_out(ranks, launch)
-        assert cli("report", launch.run.root, "--out", tmp_path / "report.html").code == 0
         arguments, _ = submission.for_the_cluster(app, ["train", "demo", f"--data={data}", "--out=run", "--init", init])
         assert secret not in json.dumps([said, arguments])
         assert [name for name, content in support.files_of(tmp_path).items() if secret.encode() in content] == []

@@ -2,14 +2,17 @@
 
 import contextlib
 import json
+import re
 import shutil
 import time
 
 import pytest
+from PIL import Image
 
 from t2igan.cluster.monitor.status import read_status
 from t2igan.cluster.run.directory import Run
 from t2igan.gan.files import weights
+from t2igan.settings import load_config
 from t2igan.shards.storage import cache_folder
 from tests import support
 from tests.cluster.clusters import ADDRESSES, HEAD, Cluster
@@ -120,3 +123,25 @@ def test_a_run_shrinks_and_grows_with_its_cluster(cluster, shape_shards, tmp_pat
     follow = cluster.start("t2igan", "submit", "--follow", job)
     follow.wait(60)
     assert follow.output().count("A worker failed") == 1, follow.output()  # The cut link; the drain saved first.
+
+
+def test_the_example_in_the_manual(shape_source, tmp_path):
+    page = (support.REPOSITORY / "docs/operations.md").read_text().replace("/shared", str(tmp_path / "shared"))
+    shortened = "train.minutes=0.2", "eval.samples=8"
+    page = page.replace("--set train.minutes=10", " ".join(support.sets(*shortened)))
+    on_head, on_node, submitting, fetching = re.findall(r"```\n(.*?)```", page, re.DOTALL)[:4]
+    (tmp_path / "shared").mkdir()
+    (tmp_path / "shared/photos").symlink_to(shape_source)
+    config = load_config("fast-small")
+    for repository in weights.INCEPTION, weights.CLIP, *config.model.pretrained_networks:
+        weights.hub_file(repository)
+    with contextlib.ExitStack() as stack:
+        two = Cluster(tmp_path, stack)
+        small = {"RAY_OVERRIDE_RESOURCES": '{"CPU": 1}', "RAY_DEFAULT_OBJECT_STORE_MAX_MEMORY_BYTES": "200000000"}
+        for node, commands in enumerate([on_head, on_node]):
+            two.start("bash", "-ec", commands, node=node, RAY_TMPDIR=two.scratch(), **small).succeeds()
+        output = two.start("bash", "-ec", submitting + fetching, node=1).succeeds(1500)
+    print(output)
+    assert "The run can start" in output and "Training on 2 CPU workers" in output
+    assert re.search(r"^one +finished .* FID", output, re.MULTILINE)
+    assert [Image.open(file).size for file in (tmp_path / "images").glob("*.png")] == [(64, 64)]
