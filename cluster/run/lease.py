@@ -2,6 +2,7 @@
 
 import contextlib
 import fcntl
+import functools
 import os
 import socket
 import threading
@@ -11,6 +12,8 @@ import uuid
 from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import Any
+
+import psutil
 
 from t2igan.cluster.errors import RunError, Stopped
 from t2igan.cluster.run.directory import Run
@@ -32,14 +35,35 @@ class State:
         self.writer = f"{socket.gethostname()}, process {os.getpid()}"
 
     def save(self) -> None:
-        fields = {"status": self.status, "detail": self.detail, "restarts": self.restarts, "writer": self.writer}
+        fields: dict[str, object] = {
+            "status": self.status,
+            "detail": self.detail,
+            "restarts": self.restarts,
+            "writer": self.writer,
+        }
+        fields |= {"pid": os.getpid(), "pids_of": _pid_space()}
         with contextlib.suppress(OSError):  # The writers of real results report a full disk.
             if not self.lost.is_set():
                 self.run.write("state", fields | {"time": time.time()})
 
 
 def is_alive(state: dict[str, Any] | None) -> bool:
-    return state is not None and state["status"] == "running" and time.time() - state["time"] < SILENCE_SECONDS
+    if state is None or state["status"] != "running" or time.time() - state["time"] >= SILENCE_SECONDS:
+        return False
+    if not (_pid_space() and state.get("pids_of") == _pid_space() and isinstance(state.get("pid"), int)):
+        return True
+    try:  # On the writer's own machine there is no need to wait for the silence.
+        return psutil.Process(state["pid"]).status() != psutil.STATUS_ZOMBIE
+    except psutil.Error:
+        return psutil.pid_exists(state["pid"])  # Another user's process may be hidden.
+
+
+@functools.cache
+def _pid_space() -> str:
+    """The same for two processes only if they mean the same by a pid: one boot of a Linux machine, one container."""
+    with contextlib.suppress(OSError):
+        return f"{Path('/proc/sys/kernel/random/boot_id').read_text().strip()} {Path('/proc/self/ns/pid').readlink()}"
+    return ""
 
 
 @contextlib.contextmanager

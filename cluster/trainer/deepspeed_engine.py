@@ -21,7 +21,8 @@ class DeepSpeedEngine:
     ) -> None:
         import deepspeed  # It chooses its accelerator on import, which must follow `Ranks.join`.
 
-        deepspeed.ops.__compatible_ops__["deepspeed_shm_comm"] = False  # It would be compiled at every start.
+        # We use none of its compiled operators. Each start would spend seconds probing for them, and compile one.
+        deepspeed.ops.__compatible_ops__ = {}
         self._zero = deepspeed.utils
         self._engine, *_ = deepspeed.initialize(
             # DeepSpeed hooks its model's forward, and the compiler would start anew at each change of its counters.

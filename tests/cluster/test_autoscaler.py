@@ -11,6 +11,8 @@ from tests.cluster.clusters import HEAD, Cluster
 
 pytestmark = pytest.mark.slow
 
+# By its path: by its name, it wants a file that Ray's wheel lacks.
+PROVIDER = "ray.autoscaler._private.fake_multi_node.node_provider.FakeMultiNodeProvider"
 HEAD_ID = "f" * 51 + "00000"  # The provider knows its head by this.
 NODE = {"CPU": 1, "GPU": 1, "object_store_memory": 10**8}
 QUESTIONS = """
@@ -43,7 +45,13 @@ ours.close()
 @pytest.fixture(params=[1, 2], ids=["version 1", "version 2"])
 def cluster(request, tmp_path):
     """A head with one CPU, to which up to two nodes with a GPU can be added."""
-    provider = {"type": "fake_multinode", "gcs_address": HEAD, "head_node_id": HEAD_ID, "launch_multiple": True}
+    provider = {
+        "type": "external",
+        "module": PROVIDER,
+        "gcs_address": HEAD,
+        "head_node_id": HEAD_ID,
+        "launch_multiple": True,
+    }
     provider |= dict.fromkeys(["use_node_id_as_ip", "disable_node_updaters", "disable_launch_config_check"], True)
     config = {
         "cluster_name": "test",

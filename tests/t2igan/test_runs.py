@@ -6,6 +6,7 @@ import os
 import shutil
 import signal
 import subprocess
+import time
 from unittest import mock
 
 import pytest
@@ -107,6 +108,13 @@ def test_status_exits_with_3_for_a_run_in_trouble(copied, cli, state, age, shown
     copied.write("state", before | {"status": state, "time": before["time"] - age})
     outcome = cli("status", copied.root, "--json")
     assert (json.loads(outcome.out)["status"], outcome.code) == (shown, code)
+
+
+def test_a_killed_run_is_dead_at_once_on_its_own_machine(copied):
+    with subprocess.Popen(["true"]) as gone:
+        pass
+    state = copied.read("state") | {"status": "running", "time": time.time(), "pid": gone.pid}
+    assert not lease.is_alive(state) and lease.is_alive(state | {"pids_of": "another machine"})
 
 
 def test_runs_lists_each_run_and_names_one_that_it_cannot_read(copied, cli, tmp_path):
