@@ -111,7 +111,7 @@ def preparing(source: Path, count: int, img2dataset: Path, scratch: Path, rounds
     return compared(f"prepare {count:,} images at 256 px, against img2dataset: images/s", *rates.values())
 
 
-def large_index(images: int, scratch: Path) -> Iterator[Row]:
+def coco_index(images: int, scratch: Path) -> Path:
     """COCO's layout with five captions an image. The images are tiny, so that the index is what costs."""
     source, words = scratch / "coco", [f"word{number}"[: 3 + number % 4] for number in range(1000)]
     (source / "annotations").mkdir(parents=True)
@@ -126,7 +126,11 @@ def large_index(images: int, scratch: Path) -> Iterator[Row]:
         (source / f"annotations/captions_{part}.json").write_text(
             json.dumps({"images": listed, "annotations": captions})
         )
-    del listed, captions
+    return source
+
+
+def large_index(images: int, scratch: Path) -> Iterator[Row]:
+    source = coco_index(images, scratch)
     seconds, peak = timed([*T2IGAN, "prepare", source, scratch / "out", "--size=16"], scratch / "out")
     yield {"what": f"prepare an index of {images:,} images: seconds", "t2igan": seconds}
     yield {"what": "  the driver's peak GB", "t2igan": peak / 1e9}

@@ -3,6 +3,8 @@
 import contextlib
 import functools
 import io
+import tempfile
+import threading
 import warnings
 from collections.abc import Iterator
 from typing import NamedTuple
@@ -23,6 +25,8 @@ SUFFIXES = tuple(f".{ending}" for ending in _ENDINGS.split())
 
 Region = tuple[float, float, float, float]  # left, top, width, height
 
+_own = threading.local()  # A resizer keeps its buffers, so each thread keeps its resizer.
+
 # Pillow warns of odd metadata and of large images. A filter around each call would not be safe among threads.
 warnings.filterwarnings("ignore", module=r"PIL\.")
 
@@ -41,7 +45,7 @@ class Stored(NamedTuple):
 
 def stored_image(content: bytes, size: int, box: Box | None = None) -> Stored:
     """What a shard holds for training at `size`."""
-    short_side, encoded = round(size * CROP_MARGIN), io.BytesIO()
+    short_side = round(size * CROP_MARGIN)
     with _explained(content):
         image = _open(content)
         pixels = image.width * image.height
@@ -52,10 +56,14 @@ def stored_image(content: bytes, size: int, box: Box | None = None) -> Stored:
         if short_side >= MIN_SIDE_FOR_LIKENESS:
             image, region = scaled, (0, 0, *scaled.size)
         likeness = _srgb(_resized(image, region, (LIKENESS_SIDE, LIKENESS_SIDE)), profile)
-        # Halving the colour resolution shows in small pictures only.
-        _srgb(scaled, profile).save(encoded, "JPEG", quality=95, subsampling="4:4:4" if size < 256 else "4:2:0")
+        scaled = _srgb(scaled, profile)
     thumbnail = likeness.reduce(LIKENESS_SIDE // THUMBNAIL_SIDE).tobytes()
-    return Stored(encoded.getvalue(), likeness.tobytes(), thumbnail, pixels, changes + ["padded"] * _has_bars(likeness))
+    changes += ["padded"] * _has_bars(likeness)
+    with tempfile.TemporaryFile(buffering=0) as file:  # Pillow holds the GIL while it encodes into memory.
+        # Halving the colour resolution shows in small pictures only.
+        scaled.save(file, "JPEG", quality=95, subsampling="4:4:4" if size < 256 else "4:2:0")
+        file.seek(0)
+        return Stored(file.read(), likeness.tobytes(), thumbnail, pixels, changes)
 
 
 def decode(content: bytes, short_side: int | None = None, box: Box | None = None) -> Image.Image:
@@ -142,9 +150,11 @@ def _resized(image: Image.Image, region: Region, size: tuple[int, int]) -> Image
     """Pillow's result to within one level, four times as fast."""
     from cykooz_resizer import CropBox, FilterType, ResizeAlg, ResizeOptions, Resizer  # Only `prepare` needs it.
 
+    if not hasattr(_own, "resizer"):
+        _own.resizer = Resizer()
     resized = Image.new(image.mode, size, None)
     options = ResizeOptions(resize_alg=ResizeAlg.convolution(FilterType.bilinear), crop_box=CropBox(*region))
-    Resizer().resize_pil(image, resized, options)
+    _own.resizer.resize_pil(image, resized, options)
     return resized
 
 
