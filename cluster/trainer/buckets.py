@@ -8,7 +8,8 @@ from typing import Any
 import torch
 from torch import distributed, nn
 
-BUCKET_ELEMENTS = 2**22
+# A small network gets smaller buckets, so that it too has some to send during backward.
+MIN_ELEMENTS, MAX_ELEMENTS, WANTED_BUCKETS = 2**18, 2**22, 8
 
 
 class Bucket:
@@ -42,7 +43,7 @@ class Buckets:
     """In the order in which backward usually fills them. All ranks send them in this order, whatever it really is."""
 
     def __init__(self, parameters: Sequence[nn.Parameter], wire: torch.dtype) -> None:
-        self.buckets = [Bucket(members, wire) for members in _grouped(parameters[::-1])]
+        self.buckets = [Bucket(members, wire) for members in in_buckets(parameters)]
         self._missing: list[int] = []
         self._next = 0
         self._when_packed: Callable[[Bucket], None] | None = None
@@ -79,11 +80,12 @@ class Buckets:
             self._next += 1
 
 
-def _grouped(parameters: Sequence[nn.Parameter]) -> list[list[nn.Parameter]]:
+def in_buckets(parameters: Sequence[nn.Parameter]) -> list[list[nn.Parameter]]:
     groups: list[list[nn.Parameter]] = []
-    elements = BUCKET_ELEMENTS
-    for parameter in parameters:
-        if elements >= BUCKET_ELEMENTS:
+    total = sum(parameter.numel() for parameter in parameters)
+    elements = full = min(max(total // WANTED_BUCKETS, MIN_ELEMENTS), MAX_ELEMENTS)
+    for parameter in reversed(parameters):
+        if elements >= full:
             groups.append([])
             elements = 0
         groups[-1].append(parameter)

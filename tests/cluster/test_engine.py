@@ -71,6 +71,22 @@ def test_one_ranks_non_finite_loss_is_skipped_on_all(two_ranks, stage):
         assert results[f"skipped {stage}"] == [1, 1]
 
 
+@pytest.mark.parametrize(("name", "groups"), [("even", 2), ("uneven", 3)])
+def test_two_ranks_that_replay_their_groups_equal_one_that_takes_them_all(two_ranks, stepper, name, groups):
+    alone = stepper(plain.Toy(), groups)
+    alone.step(Progress(2), [plain.batch(1, group) for group in range(groups)])
+    state, recordings = two_ranks[0][name]
+    moments = [key for key in state if ("exp_avg." in key and "bias" not in key) or "buffers" in key]
+    assert recordings == 1 and len(moments) == 6
+    torch.testing.assert_close(*({key: both[key] for key in moments} for both in (state, alone.state())))
+
+
+def test_gradients_leave_during_backward_and_16_bits_halve_them(two_ranks):
+    (half_bytes, half), (full_bytes, full) = two_ranks[0]["16 bits"], two_ranks[0]["32 bits"]
+    assert 2 * half_bytes == full_bytes == sum(gradient.nbytes for gradient in full.values())
+    torch.testing.assert_close(half, full, rtol=0.02, atol=0.01)
+
+
 def test_damsm_has_the_same_gradient_on_two_ranks_as_on_one(two_ranks, ranks):
     task = plain.damsm_task()
     next(task.updates(plain.batch(1, 0))).loss.backward()

@@ -2,15 +2,18 @@
 
 import sys
 from pathlib import Path
+from unittest import mock
 
 import torch
 from torch import distributed
 
 from t2igan.cluster.run.config.train import TrainConfig
+from t2igan.cluster.trainer import buckets
 from t2igan.cluster.trainer.ranks import Ranks
-from tests.cluster import plain
+from t2igan.gan.task import Progress
+from tests.cluster import plain, tapes
 
-ranks = Ranks.join(torch.device("cpu"))
+ranks, buckets.MIN_ELEMENTS = Ranks.join(torch.device("cpu")), 1
 from t2igan.cluster.trainer.stepper import Stepper  # noqa: E402
 
 results = {"plain": plain.train(plain.gan_task(), 3, ranks=[0, 1])}
@@ -28,6 +31,24 @@ for stage in range(3):
     with plain.poisoned(stepper.task) if ranks.rank == 1 else torch.enable_grad():
         results[f"poisoned {stage}"] = plain.step_through(stepper, [5], ranks.rank)
     results[f"skipped {stage}"] = [int(engine.counters["skipped"]) for engine in stepper.engines.values()]
+
+# Three groups, so the second rank has a spare pass; and one group each, whose buckets a replay packs.
+for name, passes, groups in ("uneven", 2, 3), ("even", 1, 2):
+    stepper = Stepper(plain.Toy(), TrainConfig(precision="fp32"), ranks, passes, groups=groups)
+    tapes.give_graphs(stepper, print)
+    with tapes.as_cuda_graphs():
+        own = [plain.batch(1, (ranks.rank * passes + number) % groups) for number in range(passes)]
+        stepper.step(Progress(2), own)
+    results[name] = stepper.state(), len(stepper.graphs.recordings)
+
+for bits in 16, 32:
+    stepper = Stepper(plain.Toy(), TrainConfig(precision="fp32", gradient_bits=bits), ranks)
+    with mock.patch.object(distributed, "all_reduce", wraps=distributed.all_reduce) as reduce:
+        _, backward = next(stepper.eager(plain.batch(1, ranks.rank), 1))
+        backward()
+    stepper.engines["critic"].buckets.finish()
+    sent = [call.args[0] for call in reduce.call_args_list]
+    results[f"{bits} bits"] = sum(flat.nbytes for flat in sent), stepper.engines["critic"].take_gradients()
 
 task = plain.damsm_task()
 (update,) = task.updates(plain.batch(1, 0).split(2)[ranks.rank])
