@@ -57,6 +57,8 @@ class UpConv(nn.Conv2d):
     def _summed(self) -> Tensor:
         # Padded apart: before torch 2.14.1, CUDA gives a padded pool of channels_last input a wrong gradient.
         padded = F.pad(self.weight.flip(2, 3), (1, 1, 1, 1))
+        if torch.onnx.is_in_onnx_export():  # The exporter drops `divisor_override` in silence.
+            return 4 * F.avg_pool2d(padded, 2, stride=1).transpose(0, 1)
         return F.avg_pool2d(padded, 2, stride=1, divisor_override=1).transpose(0, 1)
 
 

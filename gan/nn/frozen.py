@@ -10,7 +10,7 @@ from t2igan.gan.nn.convolution import UpConv
 from t2igan.gan.nn.layout import in_fastest_layout
 
 # In these, a BatchNorm declared right after a convolution is all that reads it. Other code has no such habit.
-DECLARED_IN_ORDER = ("t2igan.gan.models.msgan.", "t2igan.gan.models.ppan.", "timm.", "torch_fidelity.", "torch.nn.")
+DECLARED_IN_ORDER = ("t2igan.gan.models.", "timm.", "torch_fidelity.", "torch.nn.")
 
 
 def freeze[N: nn.Module](network: N) -> N:

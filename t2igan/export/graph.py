@@ -30,7 +30,7 @@ def write_graph(snapshot: Snapshot, tokens: np.ndarray, file: Path) -> None:
     """`tokens` are an example of at least two rows. With one, the batch size would be fixed."""
     example = torch.from_numpy(tokens), torch.zeros(len(tokens), snapshot.generator.noise_size)
     try:
-        with _quiet():
+        with _quiet(), torch.no_grad():
             program = torch.onnx.export(
                 Pipeline(snapshot).eval(),
                 example,

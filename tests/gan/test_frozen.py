@@ -17,6 +17,8 @@ from t2igan.gan.models.ppan.config import PpanConfig
 from t2igan.gan.nn.backbones import FeatureMaps, pretrained
 from t2igan.gan.nn.convolution import Conv, UpConv
 from t2igan.gan.nn.frozen import freeze
+from t2igan.gan.registry import MODELS
+from t2igan.gan.text.vectors import VectorEncoder
 
 
 class Doubled(nn.Conv2d):
@@ -66,6 +68,19 @@ def test_any_two_layers_in_a_row():
     torch.manual_seed(0)
     for first, second in itertools.product(LAYERS, repeat=2):
         assert_unchanged_by_freezing(nn.Sequential(first(), second()))
+
+
+@pytest.mark.parametrize("name", MODELS.built_in)
+def test_every_built_in_generator_is_folded_and_keeps_its_function(name):
+    torch.manual_seed(0)
+    encoder = VectorEncoder(256)
+    generator = MODELS[name](resolution=64, generator_width=16).build_generator(encoder)
+    inputs = encoder(torch.randn(4, 256)), torch.randn(4, generator.noise_size)
+    with torch.no_grad():
+        generator(*inputs)  # Moves BatchNorm's statistics.
+    frozen = freeze(copy.deepcopy(generator))
+    assert not any(isinstance(module, UpConv) for module in frozen.modules())
+    torch.testing.assert_close(frozen(*inputs).images, generator.eval()(*inputs).images, atol=1e-4, rtol=1e-4)
 
 
 class RiskyOperators(TorchDispatchMode):

@@ -6,6 +6,7 @@ import re
 import shutil
 import subprocess
 import sys
+from unittest import mock
 
 import numpy as np
 import onnxruntime
@@ -20,6 +21,7 @@ from t2igan.cluster.run.directory import Run
 from t2igan.cluster.run.series import write_files
 from t2igan.export import graph
 from t2igan.export.folder import FILES, export
+from t2igan.gan import plugins
 from t2igan.gan.files import bundle
 from t2igan.gan.nn.layers import to_pixels
 from t2igan.gan.registry import MODELS
@@ -32,6 +34,7 @@ from t2igan.gan.text.pair import Encoders
 from t2igan.gan.text.vectors import VectorEncoder
 from t2igan.shards.captions import tidy
 from t2igan.shards.storage import locate
+from tests.support import REPOSITORY
 
 CAPTIONS = ["a red circle", "A Blue, SQUARE!", "a reddish zebra", "a red square " * 40, "circle"]
 WORDS = ["a", "red", "circle", "blue", "square", "it", "s", "größe", "οδός", "鳥", "x_2"]
@@ -152,3 +155,13 @@ def test_every_model_exports(name, text, settings, tmp_path, cli):
     source = untrained(locate(tmp_path / "snapshot"), name, text(), resolution=64, generator_width=16, **settings)
     assert cli("export", source, "--out", tmp_path / "out").out.split() == [str(tmp_path / "out" / f) for f in FILES]
     assert_same_images(source, tmp_path / "out")
+
+
+@pytest.mark.slow
+def test_the_example_model_exports(tmp_path):
+    """Its layers are not folded, so they reach the exporter as they are in training."""
+    with mock.patch.dict(plugins._sources), mock.patch.dict(MODELS._entries), mock.patch.dict(MODELS._plugins):
+        plugins.load(REPOSITORY / "examples/own_model.py")
+        source = untrained(locate(tmp_path / "snapshot"), "own", words_encoder(), resolution=16)
+        export(source, locate(tmp_path / "out"))
+        assert_same_images(source, tmp_path / "out")
