@@ -24,6 +24,7 @@ KINDS = {
     "shared": "Pictures that the source has in two splits, kept out of training",
     "unsplit": "Images that the source puts in no split, taken as training images",
     "held_out": "Images held out as the test split, since the source has none",
+    "joined": "Images with a caption whose lines were joined into one",
     "enlarged": "Images enlarged",
     "cut": "Images cut to twice their short side",
     "transparent": "Images whose transparency was filled with white",

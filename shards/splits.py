@@ -1,5 +1,6 @@
 """The one place that decides splits. Readers only report what a source says, as claims."""
 
+import functools
 import itertools
 import math
 import re
@@ -57,6 +58,7 @@ def claim_of_name(name: str, origin: str) -> Claim | None:
     return Claim(splits.pop(), "list", origin) if len(splits) == 1 else None
 
 
+@functools.lru_cache(maxsize=4096)
 def split_of_path(path: str) -> str | None:
     return strictest(named_by(part) for part in path.split("/"))
 

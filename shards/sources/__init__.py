@@ -37,18 +37,17 @@ def read_source(path: Path, scratch: UPath, account: Account, reading: Reading =
         raise DataError(f"{path} is one image. Give its folder as the source.")
     source = Source(path if path.is_dir() else _root_for(path), scratch, account, reading)
     chosen = None if path.is_dir() else path.relative_to(source.root).as_posix()
+    source.table = chosen if chosen and not archives.SUFFIX.search(chosen) else None
     _list(source, chosen)
 
     layout = reading.layout or (None if chosen else _published_layout(source))
     if layout in published.READERS:
         published.READERS[layout](source)
     else:
-        layout = _read_any(source, chosen)
+        layout = _read_any(source)
     _require_asked_columns(source)
     if reading.captions != "given":
-        usable.replace_captions(
-            source, only_named=layout == "coco" or bool(chosen and not archives.SUFFIX.search(chosen))
-        )
+        usable.replace_captions(source, only_named=layout == "coco" or bool(source.table))
     if not any(record.captions for record in source.records.values()):
         raise DataError(_why_nothing(source, path))
     splits.decide(source.records, account)
@@ -67,7 +66,7 @@ def _root_for(file: Path) -> Path:
 
 def _list(source: Source, chosen: str | None) -> None:
     folder, root = Folder(source.root), str(source.root).rstrip("/")
-    for name in [chosen] if chosen and archives.SUFFIX.search(chosen) else folder.files:
+    for name in [chosen] if chosen and not source.table else folder.files:
         source.add(name, Blob(f"{root}/{name}"))
     source.unused |= folder.passed_over
 
@@ -82,8 +81,8 @@ def _published_layout(source: Source) -> str | None:
     return layout
 
 
-def _read_any(source: Source, chosen: str | None) -> str:
-    table = chosen if chosen and not archives.SUFFIX.search(chosen) else None
+def _read_any(source: Source) -> str:
+    table = source.table
     packed = [name for name in source.files if archives.SUFFIX.search(name)]
     if table and (source.records or suffix(table) in formats.COLUMNAR):
         packed = [name for name in packed if archives.SUFFIX.sub("", name) == stem(table)]

@@ -71,7 +71,7 @@ def _image_columns(source: Source, table: Table, home: str) -> list[int]:
 
     def is_found(cell: Any) -> bool:
         try:
-            return isinstance(cell, Blob) or bool(source.finder.find(as_text(cell), home, None, "", source.files))
+            return isinstance(cell, Blob) or bool(source.find(as_text(cell), home))
         except DataError:  # It fits several.
             return True
 

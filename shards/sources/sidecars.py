@@ -1,6 +1,7 @@
 """Files that share an image's name: beside it, in its archive, or in a parallel folder."""
 
 import functools
+import itertools
 import json
 import posixpath
 from collections import defaultdict
@@ -30,22 +31,29 @@ def pair(source: Source) -> dict[str, list[str]]:
     for image in source.records:
         by_stem[stem(image)].append(image)
     image_folders = {posixpath.dirname(image) for image in source.records}
-    paired, elsewhere = defaultdict(list), []
+    paired, left = defaultdict(list), []
     for name in candidates:
         own = stem(name)
-        if images := [own] if own in source.records else by_stem.get(own) or _by_inner_suffix(own, by_stem):
-            for image in images:
-                paired[image].append(name)
-        elif posixpath.dirname(name) not in image_folders:
-            elsewhere.append(name)
-    for image, name in _in_parallel_folders(list(source.records), elsewhere) if elsewhere else ():
+        for image in (images := [own] if own in source.records else by_stem.get(own, [])):
+            paired[image].append(name)
+        if not images:
+            left.append(name)
+    beside = [name for name in left if posixpath.dirname(name) in image_folders]
+    apart = [name for name in left if posixpath.dirname(name) not in image_folders]
+    lone = [image for image in source.records if image not in paired]
+    for image, name in itertools.chain(_by_key(lone, beside), _in_parallel_folders(list(source.records), apart)):
         paired[image].append(name)
     return paired
 
 
-def _by_inner_suffix(name: str, by_stem: dict[str, list[str]]) -> list[str]:
-    """`a.caption.txt`."""
-    return by_stem.get(stem(name), []) if suffix(name) in TEXTS else []
+def _by_key(images: list[str], names: list[str]) -> Iterator[tuple[str, str]]:
+    """As in WebDataset, `a.en.txt` is for `a.jpg`, and `a.txt` for `a.image.jpg`. `a.1.txt` is not for `a.2.jpg`."""
+    by_key = defaultdict(list)
+    for image in images if names else ():
+        by_key[stem(stem(image))].append(image)
+    for name in names:
+        if len(matches := by_key.get(stem(stem(name)), [])) == 1 and not suffix(stem(name))[-1:].isdigit():
+            yield matches[0], name
 
 
 def _in_parallel_folders(images: list[str], names: list[str]) -> Iterator[tuple[str, str]]:
@@ -63,14 +71,15 @@ def _in_parallel_folders(images: list[str], names: list[str]) -> Iterator[tuple[
         return grouped
 
     for depth in 0, 3, 2, 1:
+        if not names:
+            return
         own_images, left = by_key(images, depth), []
         for key, files in by_key(names, depth).items():
             if len(matches := own_images.get(key, [])) == 1 and (len(files) == 1 or not depth):
                 yield from ((matches[0], file) for file in files)
             else:
                 left += files
-        if not (names := left):
-            return
+        names = left
 
 
 def read(source: Source, paired: dict[str, list[str]]) -> None:

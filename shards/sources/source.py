@@ -2,6 +2,7 @@
 
 import contextlib
 import math
+import os
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from pathlib import Path
@@ -29,6 +30,7 @@ class Reading:
 class Source:
     def __init__(self, root: Path, scratch: UPath, account: Account, reading: Reading) -> None:
         self.root, self.scratch, self.account, self.reading = root, scratch, account, reading
+        self.table: str | None = None  # The one that the user gave as the source.
         self.files: dict[str, Blob | bytes] = {}  # All but the images.
         self.records: dict[str, Record] = {}  # By the path of their image.
         self.named: set[str] = set()  # The images that a table or an index has named.
@@ -51,6 +53,14 @@ class Source:
             self.records[name] = Record(name, content if isinstance(content, Blob) else None, [])
         self.named.add(name)
         return self.records[name]
+
+    def find(self, cell: str, home: str, split: str | None = None, where: str = "") -> str | None:
+        """A table that the user has chosen may name images anywhere by absolute paths, as open_clip's do."""
+        if self.table and cell.startswith("/") and is_image(cell) and os.path.isfile(cell):  # noqa: PTH113
+            if (name := os.path.relpath(cell, self.root)) not in self.records:
+                self.add(name, Blob(cell))
+            return name
+        return self.finder.find(cell, home, split, where, self.files)
 
     def use(self, name: str) -> None:
         self.unused.pop(name, None)

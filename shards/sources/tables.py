@@ -12,7 +12,7 @@ from t2igan.shards.errors import DataError
 from t2igan.shards.record import Blob, Claim, Record
 from t2igan.shards.sources import formats, headings
 from t2igan.shards.sources.columns import Roles, listed, roles_of, split_in
-from t2igan.shards.sources.folder import is_image
+from t2igan.shards.sources.folder import is_image, lines
 from t2igan.shards.sources.formats.table import NotATable, Table, as_text
 from t2igan.shards.sources.source import Source
 
@@ -58,6 +58,9 @@ class _Rows:
         self.home, self.path = posixpath.dirname(name), f"{source.root}/{name}"
         self.claim = _claim_of_table(name, table.part, has_column=roles.split is not None)
         self.status = next(iter(headings.best("", table.headings, ["status"])), None)
+        if self.status is None:  # img2dataset's captions are always single.
+            for place in roles.captions:
+                table.columns[place] = _parted(table.columns[place])
         # Labels that come without captions are often a detector's, several to an image.
         self.label = roles.label if roles.captions or source.reading.captions != "given" else None
 
@@ -93,7 +96,7 @@ class _Rows:
         text, folder = as_text(cell), as_text(self._cell(self.roles.folder, row))
         split = split or (self.claim.split if self.claim else None)
         for spelling in [f"{folder}/{text}"] * bool(folder) + [text] * bool(text):
-            if found := source.finder.find(spelling, self.home, split, where, source.files):
+            if found := source.find(spelling, self.home, split, where):
                 return found
         name = posixpath.join(self.home, text) if text else f"{self.name}, {self.table.place(row)}"
         if as_text(self._cell(self.status, row)).startswith("failed_to_"):  # As img2dataset marks them.
@@ -139,6 +142,15 @@ class _Rows:
         """Neither the tables of two splits, nor numbered parts of one."""
         same_split = (self.claim and self.claim.split) == (other.claim and other.claim.split)
         return same_split and re.sub(r"\d{5,}", "", self.title) != re.sub(r"\d{5,}", "", other.title)
+
+
+def _parted(column: list[Any]) -> list[Any]:
+    """Line breaks part captions where every cell has as many. Elsewhere they are a slip within one caption."""
+    if len(column) > 1 and all(isinstance(cell, str) and "\n" in cell and cell[0] != "[" for cell in column):
+        parted = list(map(lines, column))
+        if len(set(map(len, parted))) == 1:
+            return parted
+    return column
 
 
 def _claim_of_table(name: str, part: str, has_column: bool) -> Claim | None:

@@ -73,6 +73,8 @@ def _is_extra(source: Source, path: str) -> bool:
 
 
 def _drop_flawed_captions(source: Source, record: Record) -> None:
+    if any("\n" in caption.strip() for caption in record.captions):
+        source.account.note("joined", record.name)
     captions, kept = list(map(tidy, record.captions)), []
     for number, caption in enumerate(captions):
         if reason := flaw(caption):

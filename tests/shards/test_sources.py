@@ -189,6 +189,18 @@ def test_boxes_blanks_and_file_names_are_no_captions(text):
     assert flaw(text)
 
 
+def test_lines_in_cells_are_captions_only_where_every_cell_has_as_many(tmp_path):
+    table = 'image,caption\npics/a.png,"one\ntwo"\npics/b.png,"three{}four"\n'
+    assert Read(with_table(tmp_path, table.format("\n"))).captions["pics/a.png"] == ["one", "two"]
+    read = Read(with_table(tmp_path, table.format(" ")))
+    assert (read.captions["pics/a.png"], read.notes) == (["one two"], {"joined": ["pics/a.png"]})
+
+
+def test_a_chosen_table_reaches_images_by_their_absolute_paths(tmp_path):
+    lay_out(tmp_path, {"pics/a.png": None, "tables/t.csv": f"filepath\ttitle\n{tmp_path}/pics/a.png\ta cat\n"})
+    assert Read(tmp_path / "tables/t.csv").captions == {"../pics/a.png": ["a cat"]}
+
+
 def test_stray_quotation_marks_in_a_tsv_are_text(tmp_path):
     rows = {"a.png": '"Morning, by', "b.png": '"Noon" in oils', "c.png": 'a print, 8 x 10"'}
     lay_out(tmp_path, dict.fromkeys(rows) | {"t.tsv": "image\tcaption\n" + "\n".join(map("\t".join, rows.items()))})
@@ -242,6 +254,8 @@ def test_img2datasets_output_with_its_failed_downloads(tmp_path, packed):
     [
         ("{}/1.png", "{}/1.caption"),
         ("{}/1.png", "{}/1.png.TXT"),
+        ("{}/1.png", "{}/1.en.txt"),
+        ("{}/1.image.png", "{}/1.txt"),
         ("images/{}/1.png", "captions/{}/1.txt"),
         ("{}/images/1.png", "{}/text/1.txt"),
         ("{}_images/1.png", "{}_captions/1.txt"),

@@ -2,6 +2,7 @@
 
 import posixpath
 import re
+from numbers import Integral
 
 from t2igan.shards import splits
 from t2igan.shards.errors import DataError
@@ -47,7 +48,7 @@ def _first_name(line: str) -> str:
 
 
 def _pickled_list(source: Source, name: str) -> list[Table]:
-    if not _may_list_a_split(name):
+    if not _may_list_a_split(name) or re.search("label|class", posixpath.basename(name)):
         raise NotATable
     try:
         names = loads_data_pickle(source.read(name), source.root / name)
@@ -55,6 +56,6 @@ def _pickled_list(source: Source, name: str) -> list[Table]:
         if "name" in posixpath.basename(name):
             raise
         raise NotATable from None
-    if not hasattr(names, "__len__") or not all(isinstance(entry, str) for entry in names):
+    if not hasattr(names, "__len__") or not all(isinstance(entry, str | Integral) for entry in names):
         raise NotATable
     return [Table(["image"], [list(names)])]

@@ -18,7 +18,7 @@ _DETECTIONS = re.compile(rb'"(bbox|segmentation)"')
 
 def read_json(source: Source, name: str) -> list[Table]:
     content, path = source.read(name), f"{source.root}/{name}"
-    texts = "|".join(["caption", "text", "sentence", "description", *map(re.escape, source.reading.caption_columns)])
+    texts = "|".join(["caption", '"text"', "sentence", *map(re.escape, source.reading.caption_columns)])
     if b'"annotations"' in content and _DETECTIONS.search(content) and not re.search(texts.encode(), content):
         raise NotATable("holds boxes or masks, and no captions")  # And takes gigabytes to parse.
     is_about_images = _ABOUT_IMAGES.search(content[: 2**17].replace(b"\0", b""))
