@@ -91,9 +91,11 @@ class Case:
 
 
 def bare_step(task: Task, batch: Batch, dtype: torch.dtype = torch.float32, **adam: bool) -> Callable[[], None]:
-    """Forward, backward and Adam on one batch, and nothing else."""
+    """Forward, backward and the optimizer on one batch, and nothing else."""
     optimizers = {
-        name: torch.optim.Adam(each.module.parameters(), each.rate(Progress()), each.betas, **adam)
+        name: each.optimizer(each.module)
+        if each.optimizer
+        else torch.optim.Adam(each.module.parameters(), each.rate(Progress()), each.betas, **adam)
         for name, each in task.networks.items()
     }
     task.advance(Progress())
