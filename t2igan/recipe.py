@@ -55,8 +55,8 @@ def what_is_kept(config: RunConfig, now: Recipe) -> str:
     return f"The run keeps its own {', '.join(kept[:MOST_NAMED])}{more}." if kept else ""
 
 
-def environment_for_job(source: str) -> dict[str, str]:
-    return {SUBMITTED: json.dumps({source: settings.read_source(source)}, default=str)}
+def environment_for_job(*sources: str) -> dict[str, str]:
+    return {SUBMITTED: json.dumps({source: settings.read_source(source) for source in sources}, default=str)}
 
 
 def resumed(run: Run, assignments: Sequence[str]) -> tuple[RunConfig, Recipe]:

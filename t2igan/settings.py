@@ -85,6 +85,14 @@ def as_assignments(config: RunConfig) -> list[str]:
     return [f"{key}={value if isinstance(value, str) else json.dumps(value)}" for key, value in config.by_key().items()]
 
 
+def as_typed(value: Any) -> str:
+    """As after `--set key=`."""
+    value = value.tolist() if hasattr(value, "tolist") else value  # NumPy's numbers.
+    if isinstance(value, list | tuple):
+        return f"[{', '.join(map(as_typed, value))}]"
+    return str(value).lower() if isinstance(value, bool) else str(value)
+
+
 def _read(path: Path) -> tuple[str, Tables]:
     """What the file extends, and its tables."""
     try:

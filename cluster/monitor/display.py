@@ -80,7 +80,11 @@ class Display:
         """Sends all other output of this process and its children to `log`: Ray writes to the descriptors itself."""
         with contextlib.ExitStack() as stack:
             file = stack.enter_context(log_file(log))
-            screen = stack.enter_context(os.fdopen(os.dup(2), "w", errors="backslashreplace"))
+            screen = sys.stderr  # A notebook's stream does not lead through the descriptor.
+            if screen is sys.__stderr__:
+                screen = stack.enter_context(os.fdopen(os.dup(2), "w", errors="backslashreplace"))
+            stack.enter_context(contextlib.redirect_stdout(sys.__stdout__))
+            stack.enter_context(contextlib.redirect_stderr(sys.__stderr__))
             stack.callback(setattr, self, "_console", self._console)
             self._console = _console(screen)
             for descriptor, stream in (1, sys.stdout), (2, sys.stderr):
@@ -125,4 +129,6 @@ def _flush(stream: TextIO) -> None:
 
 
 def _console(file: TextIO | None) -> Console:
-    return Console(file=cast(TextIO, _Screen(file)), markup=False, highlight=False, emoji=False, soft_wrap=True)
+    screen = cast(TextIO, _Screen(file))
+    plain: dict[str, Any] = {"markup": False, "highlight": False, "emoji": False, "force_jupyter": False}
+    return Console(file=screen, force_terminal=screen.isatty(), soft_wrap=True, **plain)

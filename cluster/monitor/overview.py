@@ -43,20 +43,20 @@ def read_overview(location: storage.Location) -> Overview:
             return name, str(error)
 
     with ThreadPoolExecutor(8) as pool:  # An object store answers slowly, but many at once.
-        found = dict(pool.map(read, _runs_in(folder, DEPTH)))
+        found = dict(pool.map(read, runs_in(folder)))
     return Overview(
         [status for status in found.values() if isinstance(status, Status)],
         {name: reason for name, reason in found.items() if isinstance(reason, str)},
     )
 
 
-def _runs_in(folder: UPath, depth: int) -> Iterator[Run]:
+def runs_in(folder: UPath, depth: int = DEPTH) -> Iterator[Run]:
     with contextlib.suppress(PermissionError):
         if (run := Run(folder)).is_claimed():
             yield run
         elif depth:
             for name in storage.subfolders(folder):
-                yield from _runs_in(folder / name, depth - 1) if not name.startswith(".") else ()
+                yield from runs_in(folder / name, depth - 1) if not name.startswith(".") else ()
 
 
 def _row(status: Status) -> tuple[str, str, str, str]:

@@ -52,8 +52,9 @@ def connected(address: str | None, min_cpus: int = 1) -> Iterator[None]:
 
 
 def travelling_environment() -> dict[str, str]:
-    """What workers, replicas and jobs need of this process: its plug-ins, and its way to the storage."""
-    return plugins.environment() | remote.environment()
+    """What workers, replicas and jobs need of this process: its plug-ins, its way to the storage, and its cores."""
+    cores = {machine.CORES: os.environ[machine.CORES]} if machine.CORES in os.environ else {}
+    return plugins.environment() | remote.environment() | cores
 
 
 def _scratch_root() -> str:

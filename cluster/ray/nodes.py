@@ -20,6 +20,11 @@ def is_embedded() -> bool:
     return any(EMBEDDED in node["Labels"] for node in ray.nodes())
 
 
+def address() -> str:
+    """At which another command can join this Ray."""
+    return ray.get_runtime_context().gcs_address
+
+
 def usable_nodes() -> list[dict[str, Any]]:
     draining = internals.draining_nodes()
     return [node for node in ray.nodes() if node["Alive"] and node["NodeID"] not in draining]

@@ -9,7 +9,7 @@ from typing import NoReturn
 
 import cyclopts
 
-from t2igan.cli import check, data, evaluation, export, generation, submission, training
+from t2igan.cli import check, data, evaluation, export, generation, grid, submission, training
 
 app = cyclopts.App(
     name="t2igan",
@@ -19,7 +19,8 @@ app = cyclopts.App(
 )
 COMMANDS: list[Callable[..., None]] = [
     *(training.demo, data.prepare, data.inspect),
-    *(check.check, training.train, training.resume, submission.submitter(app), training.status, training.runs),
+    *(check.check, training.train, training.resume, grid.grid),
+    *(submission.submitter(app), training.status, training.runs),
     *(evaluation.evaluate, generation.generate, generation.serve, export.export),
     *(evaluation.report, evaluation.study, evaluation.tally, training.import_encoder),
 ]

@@ -117,7 +117,7 @@ def report(
     Parameters
     ----------
     runs
-        Run directories.
+        Run directories, or folders of them. Runs that differ only in their seed are taken together.
     out
         The page.
     mosaic

@@ -12,7 +12,7 @@ if TYPE_CHECKING:
     from t2igan.cluster.ray.jobs import Jobs
 
 
-COMMANDS = "prepare", "check", "train", "resume", "evaluate"
+COMMANDS = "prepare", "check", "train", "resume", "grid", "evaluate"
 
 
 def submitter(app: cyclopts.App) -> Callable[..., None]:
@@ -25,7 +25,7 @@ def submitter(app: cyclopts.App) -> Callable[..., None]:
         follow: str | None = None,
         stop: str | None = None,
     ) -> None:
-        """Run prepare, check, train, resume or evaluate as a Ray job.
+        """Run prepare, check, train, resume, grid or evaluate as a Ray job.
 
         Parameters
         ----------
@@ -68,10 +68,10 @@ def for_the_cluster(app: cyclopts.App, command: list[str]) -> tuple[list[str], d
 
     given = app.parse_args(command, exit_on_error=False, print_error=False)[1].arguments
     plugins.load(given.get("plugin") or [])
-    environment = {}
     if source := given.get("config"):
         recipe.Recipe.read(source, given.get("set") or []).config()
-        environment = recipe.environment_for_job(source)
+    sources = [source] if source else given.get("configs", ())
+    environment = recipe.environment_for_job(*sources) if sources else {}
     arguments, words = [], iter(command)
     for word in words:
         if word == "--plugin":

@@ -11,7 +11,9 @@ from typing import Any
 import numpy as np
 from PIL import Image
 
+from t2igan import seeds
 from t2igan.cluster.errors import RunError
+from t2igan.cluster.monitor.overview import runs_in
 from t2igan.cluster.monitor.status import Status, read_status
 from t2igan.cluster.run.directory import Run
 from t2igan.cluster.run.journal import Line
@@ -20,11 +22,13 @@ from t2igan.gan.files import pictures
 from t2igan.gan.scores.registry import titles
 from t2igan.pages import charts, curves, write_page
 from t2igan.pages.published import published_beside
+from t2igan.shards import storage
 from t2igan.shards.dataset import Dataset
 from t2igan.shards.errors import DataError
 from t2igan.shards.stream import fixed_batch
 
-MAX_RUNS, COMPARED_CAPTIONS, TIMELINE_GRIDS = 10, 12, 6
+MAX_RUNS, COMPARED_CAPTIONS, TIMELINE_GRIDS = 200, 12, 6
+MAX_PICTURED = 10  # Runs.
 
 
 @dataclass
@@ -36,7 +40,7 @@ class Entry:
     colour: str
     status: Status
     dataset: Dataset | None
-    timeline: dict[int, Image.Image]
+    timeline: dict[int, Image.Image] | None  # None for a run that is not pictured.
     step: int | None = None  # Of the snapshot that the pictures below come from.
     generated: list[Image.Image] = field(default_factory=list)
     mosaic: Image.Image | None = None
@@ -68,13 +72,22 @@ class Comparison:
 
 
 def write_report(locations: Sequence[str], out: Path, mosaic_side: int) -> Path:
-    if not 1 <= len(locations) <= MAX_RUNS:
-        raise RunError(f"Give 1 to {MAX_RUNS} run directories.")
-    runs = [Run.existing(location) for location in locations]
-    names = [run.name for run in runs] if len({run.name for run in runs}) == len(runs) else locations
-    entries = [_entry(run, name, number) for number, (run, name) in enumerate(zip(runs, names, strict=True))]
+    """Runs that differ only in their seed share a colour, and the first of them is pictured."""
+    found = [
+        run for location in locations for run in list(runs_in(storage.locate(location))) or [Run.existing(location)]
+    ]
+    if not 1 <= len(found) <= MAX_RUNS:
+        raise RunError(f"Give 1 to {MAX_RUNS} run directories, or folders that hold them.")
+    variants = seeds.variants_of([Run.existing(run.root) for run in found])
+    runs = [run for variant in variants for run in variant.runs]
+    name = "name" if len({run.name for run in runs}) == len(runs) else "root"
+    entries = [
+        _entry(run, str(getattr(run, name)), number, is_pictured=number < MAX_PICTURED and run is variant.runs[0])
+        for number, variant in enumerate(variants)
+        for run in variant.runs
+    ]
     by_data = defaultdict(list)
-    for entry in entries:
+    for entry in (pictured := [entry for entry in entries if entry.timeline is not None]):
         if entry.dataset and entry.run.snapshots.steps():
             by_data[entry.dataset.manifest.fingerprint].append(entry)
     plotted = [score for run in runs for score in run.good_scores()]
@@ -83,6 +96,9 @@ def write_report(locations: Sequence[str], out: Path, mosaic_side: int) -> Path:
         out,
         "report",
         entries=entries,
+        pictured=pictured,
+        seeds=seeds.rows(variants) if len(variants) < len(runs) else [],
+        seeds_rule=seeds.RULE,
         titles={key: title for key, title in titles().items() if any(key in entry.score for entry in entries)},
         mixed_protocols=any(len(set(map(protocol, scores))) > 1 for scores in (plotted, tabled)),
         differences=_differing_settings(runs),
@@ -91,10 +107,12 @@ def write_report(locations: Sequence[str], out: Path, mosaic_side: int) -> Path:
     )
 
 
-def _entry(run: Run, name: str, number: int) -> Entry:
+def _entry(run: Run, name: str, number: int, is_pictured: bool) -> Entry:
     status, dataset = read_status(run), None
     with contextlib.suppress(DataError):  # The page says so, and shows the rest.
         dataset = run.dataset()
+    if not is_pictured:
+        return Entry(run, name, charts.colour(number), status, dataset, None)
     grids = run.sample_grids()
     steps = [list(grids)[place] for place in _spread(len(grids), TIMELINE_GRIDS)]
     timeline: dict[int, Any] = {step: Image.open(io.BytesIO(grids[step].read_bytes())) for step in steps}
