@@ -46,7 +46,8 @@ def run_grid(plan: Plan, address: str | None, parallel: int | None, display: Dis
 
 def _is_finished(cell: Cell) -> bool:
     run = cell.launch.run
-    return run.exists() and run.config() == cell.launch.config and read_status(run).status == "finished"
+    is_as_asked = run.exists() and run.config().by_key() == cell.launch.config.by_key()
+    return is_as_asked and read_status(run).status == "finished"
 
 
 @dataclass
