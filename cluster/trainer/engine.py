@@ -120,7 +120,7 @@ class Engine:
 
     def state(self) -> dict[str, Tensor]:
         """Whole tensors by parameter name, so that it loads at any worker count and ZeRO stage. All ranks call it."""
-        state = with_prefix("weights", dict(self.trainable.module.named_parameters()))
+        state: dict[str, Tensor] = with_prefix("weights", dict(self.trainable.module.named_parameters()))
         state |= with_prefix("counters", self.counters)
         for name, parameter in self.parameters.items():
             for key, value in self._optimizer_state(parameter).items():

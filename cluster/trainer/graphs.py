@@ -6,6 +6,7 @@ Averaging over the ranks and the optimizers stay outside, so the graphs are the 
 import contextlib
 import functools
 import gc
+import warnings
 from collections.abc import Callable, Hashable, Iterator
 from dataclasses import dataclass
 from typing import Any
@@ -145,7 +146,7 @@ class Graphs:
             if step is None:
                 return _Recording(inputs, recorded, forward)
             update, backward = step
-            engine, packed = self.engines[update.network], []
+            engine, packed = self.engines[update.network], list[tuple[Bucket, Any]]()
             with self._capturing() as graph:
                 backward(when_packed=functools.partial(_mark, packed) if engine.passes == 1 else None)
             recorded.append(_RecordedUpdate(update, forward, graph, engine.take_gradients(), packed))
@@ -199,7 +200,8 @@ def _mark(packed: list[tuple[Bucket, Any]], bucket: Bucket) -> None:
 @contextlib.contextmanager
 def _refusing_waits() -> Iterator[None]:
     """A pass that waits for the device cannot be recorded, and finding that out in a recording spoils the process."""
-    torch.cuda.set_sync_debug_mode("error")
+    with warnings.catch_warnings(action="ignore"):  # That the mode is a prototype.
+        torch.cuda.set_sync_debug_mode("error")
     try:
         yield
     finally:
