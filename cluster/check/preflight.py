@@ -36,11 +36,11 @@ def stand_in(launch: Launch) -> Iterator[Run]:
         raise lease.taken(launch.run)
     run = Run(_nearest_folder(launch.run.root) / f".t2igan-check-{uuid.uuid4().hex[:8]}")
     # What a run starts from no longer counts once it has a checkpoint.
-    fresh = {"origin": None} if launch.run.checkpoints["gan"].steps() else {}
+    origin = None if launch.run.checkpoints["gan"].steps() else launch.origin
     try:
         with contextlib.ExitStack() as stack:
             try:
-                stack.enter_context(dataclasses.replace(launch, run=run, **fresh).admitted(lambda _: None))
+                stack.enter_context(dataclasses.replace(launch, run=run, origin=origin).admitted(lambda _: None))
             except OSError as error:
                 raise RunError(f"Cannot write to {launch.run.root}: {error.strerror or error}. Change --out.") from None
             yield run

@@ -43,5 +43,7 @@ def has_rdma() -> bool:
 def unplugged() -> Iterator[None]:
     """The ranks exchange no tensors, so none waits for another. Their weights drift apart."""
     finished = SimpleNamespace(wait=lambda: True)
-    with mock.patch.multiple(distributed, **dict.fromkeys(_COLLECTIVES, lambda *_, **__: finished)):
+    with contextlib.ExitStack() as patches:
+        for name in _COLLECTIVES:
+            patches.enter_context(mock.patch.object(distributed, name, lambda *_, **__: finished))
         yield

@@ -47,6 +47,9 @@ def writing_events(run: Run) -> Iterator[None]:
 
 
 class Mirror:
+    _scores: dict[int, dict[str, float]]  # Those that are mirrored, by step.
+    _grids: set[int]
+
     def __init__(self, run: Run) -> None:
         self.run, self._is_whole = run, False
 
@@ -68,8 +71,7 @@ class Mirror:
         self._files = {phase: _EventFile(self.run.events / phase) for phase in get_args(PhaseName)}
         self._last: Line | None = None
         self._last_offset = 0
-        self._scores: dict[int, dict[str, float]] = {}
-        self._grids: set[int] = set()
+        self._scores, self._grids = {}, set()
 
     def _still_holds(self, scores: dict[int, dict[str, float]]) -> bool:
         there, _ = next(self.run.metrics.following(self._last_offset), (None, 0))
