@@ -184,5 +184,6 @@ def crop(jpeg: bytes, size: int, resolution: int, x: float = 0.5, y: float = 0.5
 
     image = decode_jpeg(torch.frombuffer(bytearray(jpeg), dtype=torch.uint8))
     left, top = int(x * (image.shape[2] - size + 1)), int(y * (image.shape[1] - size + 1))
-    image = functional.resized_crop(image, top, left, size, size, [resolution, resolution])
-    return (functional.horizontal_flip(image) if flip else image).permute(1, 2, 0).numpy()
+    image = image[:, top : top + size, left : left + size]
+    pixels = (image if resolution == size else functional.resize(image, [resolution, resolution])).permute(1, 2, 0)
+    return (pixels.flip(1) if flip else pixels).numpy()

@@ -67,8 +67,10 @@ def stream(
     def decode(draws: list[Draw], fetched: Iterator[Sample]) -> Batch:
         samples, size = list(fetched), dataset.manifest.size
         pairs = list(zip(samples, draws, strict=True))
-        pixels = [images.crop(s.jpeg, size, resolution, d.x, d.y, flip and d.flip < 0.5) for s, d in pairs]
-        batch = _collate(samples, [caption(*pair) for pair in pairs], np.stack(pixels))
+        pixels = np.empty((len(pairs), resolution, resolution, 3), np.uint8)
+        for row, (s, d) in zip(pixels, pairs, strict=True):  # One by one, while each is still in the CPU's cache.
+            row[:] = images.crop(s.jpeg, size, resolution, d.x, d.y, flip and d.flip < 0.5)
+        batch = _collate(samples, [caption(*pair) for pair in pairs], pixels)
         return batch._replace(seeds=[draw.seed for draw in draws])
 
     ready: deque[Future[Batch]] = deque()

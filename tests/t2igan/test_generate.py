@@ -191,7 +191,7 @@ def test_ppan_takes_precomputed_vectors(ranks, shape_source, cli, tmp_path):
         for folder in "jpg", split, f"text_c10/class_0000{number}":
             (source / folder).mkdir(parents=True, exist_ok=True)
         for row, name in enumerate(names):
-            shutil.copy(shape_source / f"0000{row}.png", source / f"jpg/{name}.jpg")
+            shutil.copy(shape_source / f"000{number}{row}.png", source / f"jpg/{name}.jpg")
             (source / f"text_c10/class_0000{number}/{name}.txt").write_text("a shape")
         (source / split / "filenames.pickle").write_bytes(pickle.dumps([f"jpg/{name}" for name in names]))
         (source / split / "char-CNN-RNN-embeddings.pickle").write_bytes(pickle.dumps(vectors[number]))
