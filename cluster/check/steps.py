@@ -53,6 +53,8 @@ class Steps:
     def reading_seconds(self, steps: int) -> float:
         """In the mean of that many steps. A task may keep what it made of a caption, so the first ones cost most."""
         phase, dataset = self.phase, self.phase.worker.dataset
+        if not dataset.manifest.captioned:
+            return 0.0
         count = math.ceil(phase.batch_size / self.ranks.count)
         unseen = fixed_batch(dataset, "test" if dataset.manifest.splits["test"].images else "train", range(count))
         new, known = (
