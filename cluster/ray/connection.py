@@ -131,6 +131,7 @@ def _embedded(min_cpus: int) -> Iterator[None]:
                 internals.no_cloud_probe(scratch),
                 mock.patch.dict(os.environ, RAY_TMPDIR=scratch),
                 _children_survive_hangups(),
+                _slow_start_explained(),
             ):
                 ray.init(
                     "local",
@@ -148,6 +149,19 @@ def _embedded(min_cpus: int) -> Iterator[None]:
             ray.shutdown()
             _kill(ours)
             _wait_for_the_end_of(ours)
+
+
+@contextlib.contextmanager
+def _slow_start_explained() -> Iterator[None]:
+    try:
+        yield
+    except Exception as error:
+        if not internals.is_slow_start(error):
+            raise
+        raise RunError(
+            "Ray did not start in the time that it allows itself, as happens on an overloaded machine.\n"
+            "Try again when it is less busy, or train under torchrun, which needs no Ray."
+        ) from error
 
 
 @contextlib.contextmanager

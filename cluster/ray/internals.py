@@ -23,6 +23,7 @@ FOR_AN_EMBEDDED_RAY = {
     "RAY_worker_niceness": "0",  # At Ray's 15, any other busy program starves training.
 }
 FOR_A_JOB = {"RAY_JOB_STOP_WAIT_TIME_S": "300"}  # From SIGTERM to SIGKILL. The default of 3 fits no checkpoint.
+SLOW_START = "timed out during startup"  # Ray says so in a plain Exception.
 REPORTING_SCRIPTS = "monitor.py", "dashboard.py"  # Ray's processes that hold no work, and are slow to end.
 
 
@@ -32,6 +33,10 @@ def no_cloud_probe(scratch: str) -> Iterator[None]:
     Path(scratch, "ray_bootstrap_config.yaml").write_text("{}")
     with mock.patch.dict(os.environ, HOME=scratch):
         yield
+
+
+def is_slow_start(error: Exception) -> bool:
+    return SLOW_START in str(error)
 
 
 def draining_nodes() -> set[str]:

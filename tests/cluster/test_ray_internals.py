@@ -60,6 +60,7 @@ def test_every_import_and_every_name_taken_from_one_is_there():
         ("RAY_GRACEFUL_SHUTDOWN_DRAIN_TIMEOUT_S", "_private/ray_constants.py"),
         ("RAY_worker_niceness", "core/src/ray/raylet/raylet"),
         ("ray_bootstrap_config.yaml", "dashboard/modules/usage_stats/usage_stats_head.py"),
+        (internals.SLOW_START, "_private/node.py"),
         *((script, "_private/services.py") for script in internals.REPORTING_SCRIPTS),
     ],
 )
