@@ -16,7 +16,7 @@ class PpanSettings(StagedSettings):
     """Length of the augmented sentence code, and of the discriminators' text features."""
     cumulative_blocks: bool = True
     """The top-down pyramid (CB)."""
-    perceptual_weight: pydantic.NonNegativeFloat = 1.0
+    perceptual_weight: pydantic.NonNegativeFloat = 0.04
     """Weight of L4, the mean squared distance of VGG16 features; 0 removes it."""
     class_head: bool = True
     """The class loss L3. Data without labels has none."""
