@@ -54,7 +54,7 @@ def _rewritten(block: nn.Module) -> nn.Module:
                 graph.erase_node(end)
             with graph.inserting_after(join):
                 shared = graph.call_function(torch.relu_, (join,))
-            join.replace_all_uses_with(shared, lambda user, shared=shared: user is not shared)  # type: ignore[misc]
+            join.replace_all_uses_with(shared, lambda user, shared=shared: user is not shared)
     for node in traced.graph.find_nodes(op="call_function", target=F.avg_pool2d):
         node.target = _pad_then_pool
     traced.recompile()

@@ -49,7 +49,9 @@ class FeatureDiscriminator(PatchDiscriminator):
 
     def __init__(self, config: MsganSettings, channels: int, size: int, text_size: int) -> None:
         width, halvings = 4 * config.discriminator_width, (size // 4).bit_length() - 1
-        layers = [Conv(width if level else channels, width, 4, 2, 1, bias=False) for level in range(halvings)]
+        layers: list[nn.Conv2d] = [
+            Conv(width if level else channels, width, 4, 2, 1, bias=False) for level in range(halvings)
+        ]
         super().__init__(nn.Sequential(*map(norm_leaky, layers or [conv3x3(channels, width)])), width, text_size)
 
     def judge(self, features: Tensor, sentence: Tensor, batches: int = 1) -> Verdict:

@@ -2,6 +2,7 @@
 
 import itertools
 from collections.abc import Callable
+from functools import partial
 
 import torch
 from torch import Tensor, nn
@@ -61,7 +62,7 @@ class MsganTask(GanTask):
             )
             with weights_cast_together(*(head for head in stage.children() if head is not stage.trunk)):
                 verdicts.append(stage.judge(torch.cat([real, real.roll(1, 0), fake]), sentences, batches=3))
-        terms = _summed_over_stages(lambda *kinds: discriminator_terms(*kinds, mismatched), verdicts, kinds=3)
+        terms = _summed_over_stages(partial(discriminator_terms, mismatched=mismatched), verdicts, kinds=3)
         terms["real_output"], _, terms["fake_output"] = verdicts[-1].realness.detach().sigmoid().view(3, -1).mean(dim=1)
         return weighted_sum(terms, self.weights), terms
 
