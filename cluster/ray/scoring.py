@@ -36,6 +36,7 @@ def scoring_beside(
         yield
         return
 
+    from t2igan.cluster.ray.placement import Training
     from t2igan.cluster.ray.pool import scoring_pool
 
     training_over, abandoned = threading.Event(), threading.Event()
@@ -44,7 +45,7 @@ def scoring_beside(
         if training_over.is_set():
             state.detail = f"scoring: {text}"
 
-    with scoring_pool(f"t2igan-{run.key}", config, gpus_taken, training_over) as extract:
+    with scoring_pool(f"t2igan-{run.key}", config, Training(run, gpus_taken, training_over)) as extract:
         scorekeeper = Scorekeeper(run, dataset, Collector(extract, report), say)
         scoring = in_background(lambda: scorekeeper.follow(training_over, abandoned))
         try:

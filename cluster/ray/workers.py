@@ -18,6 +18,7 @@ from t2igan.cluster import machine
 from t2igan.cluster.errors import USER_ERRORS, RunError
 from t2igan.cluster.ray import internals
 from t2igan.cluster.ray.connection import travelling_environment
+from t2igan.cluster.ray.placement import offer_own_gpu
 from t2igan.cluster.run.config import RunConfig
 from t2igan.cluster.run.directory import Run
 
@@ -93,6 +94,8 @@ def _fit[T](trainer_class: Any, work: "Callable[[Ranks], T]", count: int, on_gpu
 def _train(root: str, ranks: "Ranks") -> None:
     run, node = Run(root), ray.get_runtime_context().get_node_id()
     run.hold()
+    if ranks.rank == ranks.count - 1:  # The first has the most to do and to hold.
+        offer_own_gpu(run)
     from t2igan.cluster.trainer.loop import train  # DeepSpeed chooses its accelerator on import, so only now.
 
     train(run, ranks, must_leave=lambda: node in internals.draining_nodes())

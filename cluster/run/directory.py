@@ -25,7 +25,7 @@ from t2igan.shards.dataset import Dataset
 from t2igan.shards.errors import DataError
 
 PhaseName = Literal["encoder", "gan"]
-Note = Literal["run", "state", "progress", "best"]
+Note = Literal["run", "state", "progress", "best", "shared-gpu"]
 CONFIG = "config.toml"
 SPARE = ".spare"  # Second copies of run.json and config.toml, which nothing else could rebuild.
 
@@ -40,6 +40,7 @@ _IS_WHOLE: dict[Note, Callable[[Line], bool]] = {
     "state": lambda fields: has(fields, status=str, detail=str, restarts=int, time=int | float),
     "progress": lambda fields: has(fields, phase=str, step=int, batch_size=int, time=int | float),
     "best": _is_score,
+    "shared-gpu": lambda fields: has(fields, node=str, gpu=str),
 }
 
 

@@ -67,7 +67,8 @@ def test_submitted_jobs_share_the_cluster(cluster, shape_source, shape_shards, t
     assert "step 6: FID" in ours.succeeds() and "step 9: FID" in plain.succeeds()
     assert [[score["step"] for score in run.good_scores()] for run in runs] == [[3, 6], [3, 6, 9]]
     assert runs[0].config().train.seed == 5
-    assert runs[1].scores.read()[1] == support.about(cli("evaluate", runs[1].snapshots[6], "--json").json())
+    alone = cli("evaluate", runs[1].snapshots[6], f"--split={runs[1].dataset().choice_split}", "--json").json()
+    assert {key: runs[1].scores.read()[1][key] for key in alone} == support.about(alone)
 
 
 def test_one_snapshot_is_spread_over_replicas_and_scores_the_same(cluster, trained, cli):

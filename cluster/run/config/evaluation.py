@@ -30,8 +30,8 @@ class EvalConfig(Settings):
     measures: tuple[MeasureName, ...] = ()
     """Measures beyond FID and IS, built in or from a plug-in."""
     replicas: PositiveInt = 1
-    """Most scoring replicas. The pool shrinks to none when idle."""
+    """Most scoring replicas while training goes on. The pool shrinks to none when idle."""
     gpus: NonNegativeFloat | Literal["auto"] = "auto"
-    """Share of a GPU for each replica. `auto` is a half if training leaves a GPU free, else the CPU."""
+    """Share of a GPU for each replica. `auto` takes a spare GPU or shares a trainer's, and all of theirs at the end."""
     resource: str = ""
     """A custom Ray resource that marks the nodes on which replicas may run."""
