@@ -56,7 +56,7 @@ def main(
         elif part == "workers":
             yield from machinery.second_worker(Case("msgan-small", shards), rounds)
         elif part == "generate":
-            for model in "msgan-cub", "ppan-cub":
+            for model in "msgan-cub", "ppan-cub", "fast":
                 yield from inference.generating(Case(model, shards), scratch, rounds)
         elif part == "evaluate":
             yield from inference.scoring(shards, inception_weights, scratch, rounds)

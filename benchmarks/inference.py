@@ -3,8 +3,12 @@
 import functools
 import json
 import os
+import subprocess
 import sys
+import tempfile
+import urllib.request
 from collections.abc import Iterator
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 import torch
@@ -13,40 +17,75 @@ from PIL import Image
 import t2igan
 from benchmarks.measure import ON_GPU, T2IGAN, Clock, Row, compared, interleaved, take_turns, timed
 from benchmarks.training import Case
+from t2igan.cluster import machine
 from t2igan.cluster.check.plain import plain_models
 from t2igan.cluster.run import admission
 from t2igan.cluster.run.directory import Run, write_files
 from t2igan.gan.files import bundle
 from t2igan.gan.scores.extractors import Extractor
 from t2igan.gan.snapshot import Snapshot
+from t2igan.generation import Order, write_images
+from t2igan.model import Model
 from t2igan.shards.dataset import Dataset
 from t2igan.shards.stream import fixed_batch
 
-CAPTIONS_AT_ONCE = 128 if ON_GPU else 8
+CAPTIONS_AT_ONCE = 256 if ON_GPU else 32
+CLIENTS = 16
 SCORED_IMAGES = 2048 if ON_GPU else 200
 
 
-def _generate(snapshot: Path, captions: list[str], clock: Clock) -> None:
-    model = t2igan.load(snapshot)
-    while True:
-        clock.tick(len(model.generate(captions)))
+def _generate(snapshot: Path, captions: list[str], clock: Clock, precision: str = "fp32") -> None:
+    """What the command does once it has started, with the files written."""
+    machine.keep_freed_memory()
+    _write_images(t2igan.load(snapshot, precision=precision), captions, clock)
 
 
 def _generate_plainly(snapshot: Path, captions: list[str], clock: Clock) -> None:
     with plain_models():
-        _generate(snapshot, captions, clock)
+        _write_images(t2igan.load(snapshot), captions, clock)
+
+
+def _write_images(model: Model, captions: list[str], clock: Clock) -> None:
+    order = Order(captions, None, seed=0, count=1, sampling={})
+    while True:
+        with tempfile.TemporaryDirectory() as out:
+            written = len(list(write_images(model, order, Path(out), False, False, None, False, print)))
+        clock.tick(written)
+
+
+def _serve(snapshot: Path, captions: list[str], clock: Clock) -> None:
+    """Each client asks for one image, and for the next when it has that."""
+    server = subprocess.Popen([*T2IGAN, "serve", snapshot, "--port=0"], stderr=subprocess.PIPE, text=True)
+    address = next(line.split()[-1] for line in server.stderr if line.startswith("Serving on"))
+
+    def ask(caption: str) -> bytes:
+        body, headers = json.dumps({"captions": [caption]}).encode(), {"Content-Type": "application/json"}
+        with urllib.request.urlopen(urllib.request.Request(f"{address}/generate", body, headers)) as answer:
+            return answer.read()
+
+    with ThreadPoolExecutor(CLIENTS) as clients:
+        while True:
+            clock.tick(len(list(clients.map(ask, captions))))
+
+
+def untrained_snapshot(case: Case, folder: Path) -> list[str]:
+    """Returns captions for it."""
+    encoders, config = case.encoders(), case.config().model
+    snapshot = Snapshot(0, config, encoders, config.build_generator(encoders.text))
+    write_files(Run(folder).root, bundle.pack("snapshot", *snapshot.contents()))
+    captions = fixed_batch(Dataset(case.shards), "train", range(CAPTIONS_AT_ONCE)).captions
+    return [" ".join(encoders.text.read(caption).words) for caption in captions]
 
 
 def generating(case: Case, scratch: Path, rounds: int) -> Iterator[Row]:
-    encoders, config = case.damsm().encoders(), case.config().model
-    snapshot = Snapshot(0, config, encoders, config.build_generator(encoders.text))
-    write_files(Run(folder := scratch / case.model).root, bundle.pack("snapshot", *snapshot.contents()))
-    captions = fixed_batch(Dataset(case.shards), "train", range(CAPTIONS_AT_ONCE)).captions
-    captions = [" ".join(encoders.text.read(caption).words) for caption in captions]
-    loops = {"t2igan": _generate, "plain": _generate_plainly}
+    captions = untrained_snapshot(case, folder := scratch / case.model)
+    loops = {"fp32": _generate, "bf16": functools.partial(_generate, precision="bf16")}
+    loops |= {"plain": _generate_plainly, "serve": _serve}
     contenders = {name: functools.partial(loop, folder, captions) for name, loop in loops.items()}
-    results = take_turns(contenders, rounds, lambda _: False)
-    yield compared(f"generate {case.model}, against plain: images/s", results["t2igan"].rate, results["plain"].rate)
+    rates = {name: result.rate for name, result in take_turns(contenders, rounds, lambda _: False).items()}
+    yield compared(f"generate {case.model}, against plain: images/s", rates["fp32"], rates["plain"])
+    yield compared("  with --precision bf16", rates["bf16"], rates["plain"])
+    yield compared(f"  serve to {CLIENTS} clients, against generate", rates["serve"], rates["fp32"])
 
 
 def scoring(shards: Path, weights: Path | None, scratch: Path, rounds: int) -> Iterator[Row]:

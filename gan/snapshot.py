@@ -18,6 +18,7 @@ from t2igan.gan.files import bundle
 from t2igan.gan.generator import Generator
 from t2igan.gan.nn.frozen import freeze
 from t2igan.gan.nn.layers import to_pixels
+from t2igan.gan.nn.packed import packed
 from t2igan.gan.registry import plugins_for, stored_model
 from t2igan.gan.text.encoder import Text
 from t2igan.gan.text.pair import Encoders
@@ -73,8 +74,8 @@ class Snapshot:
         encoders = Encoders.restore(fields["text"], tensors)
         generator = config.build_generator(encoders.text)
         generator.load_state_dict(bundle.under("generator", tensors))
-        freeze(generator).to(device or default_device())
-        encoders.text.to(device or default_device())
+        packed(freeze(generator)).to(device or default_device())
+        packed(encoders.text).to(device or default_device())
         return cls(fields["step"], config, encoders, generator)
 
     @functools.cached_property
@@ -119,11 +120,12 @@ class Snapshot:
 
     def draw(self, wishes: Sequence[Wish]) -> dict[int, Tensor]:
         """By size, on the host."""
-        parts = []
+        parts, read_last = [], None
         for batch in itertools.batched(wishes, self.batch_size):
             batch += batch[-1:] * (self.batch_size - len(batch))
             vectors = [wish.vector for wish in batch if wish.vector is not None]
-            text = self.encode([wish.caption for wish in batch], np.stack(vectors) if vectors else None)
+            if (captions := [wish.caption for wish in batch]) != read_last or vectors:
+                text, read_last = self.encode(captions, np.stack(vectors) if vectors else None), captions
             parts.append(self.render(text, batch).pixels)
         return {side: torch.cat([part[side] for part in parts])[: len(wishes)].cpu() for side in parts[0]}
 

@@ -56,13 +56,13 @@ class Trained:
     __fspath__ = __str__
 
 
-def load(location: Location, plugins: Iterable[str | Path] = ()) -> "Model":
+def load(location: Location, plugins: Iterable[str | Path] = (), precision: str = "fp32") -> "Model":
     """The model in a snapshot, or in a run's best snapshot. `plugins` are the files that its code is in, if any."""
     load_plugins(plugins)
     snapshot = find_snapshot(location)
     from t2igan.model import Model  # Imports torch, so only once the path is known to be good.
 
-    return Model(snapshot)
+    return Model(snapshot, precision)
 
 
 def train(

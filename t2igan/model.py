@@ -1,5 +1,6 @@
 """A trained model, as users call it."""
 
+import contextlib
 import warnings
 from collections.abc import Iterator, Sequence
 
@@ -25,10 +26,13 @@ class Model:
     `truncation` draws the noise within that many standard deviations: lower is tamer and less varied.
     `condition_samples` averages that many draws of the sentence code.
     `same_noise` gives all captions one noise for each seed, so that they can be compared.
+    With the `precision` bf16, drawing is faster where the processor has it, and pixels differ by a few levels.
     """
 
-    def __init__(self, snapshot: UPath) -> None:
-        self.path = snapshot
+    def __init__(self, snapshot: UPath, precision: str = "fp32") -> None:
+        if precision not in ("fp32", "bf16"):
+            raise ModelError(f"The precision is fp32 or bf16, not {precision!r}.")
+        self.path, self.precision = snapshot, precision
         self._snapshot = Snapshot.load(snapshot)
         self.step = self._snapshot.step
         self.sizes = self._snapshot.config.sizes
@@ -80,7 +84,7 @@ class Model:
         if steps < 2:
             raise ModelError(f"An interpolation needs at least 2 steps, not {steps}.")
         ends = self._with_warnings(self.wishes([first, second], seed, 1, truncation, condition_samples, True, vectors))
-        with full_precision(self._snapshot.device):
+        with self._computing():
             both = self._snapshot.encode([wish.caption for wish in ends], vectors)
             start, end = (Text(*(part[row : row + 1] for part in both)) for row in (0, 1))
             shares = torch.linspace(0, 1, steps, device=self._snapshot.device).split(1)
@@ -126,12 +130,12 @@ class Model:
         )
 
     def draw(self, wishes: Sequence[Wish]) -> dict[int, list[Image.Image]]:
-        with full_precision(self._snapshot.device):
+        with self._computing():
             pixels = self._snapshot.draw(wishes) if wishes else {}
         return {size: pictures.to_pictures(pixels[size]) if wishes else [] for size in self.sizes}
 
     def attention_for(self, wish: Wish) -> Image.Image:
-        with full_precision(self._snapshot.device):
+        with self._computing():
             rendering = self._snapshot.render(self._snapshot.encode([wish.caption]), [wish])
         (picture,) = pictures.to_pictures(rendering.pixels[self.sizes[-1]])
         words = self._snapshot.encoders.text.read(wish.caption).words
@@ -159,6 +163,12 @@ class Model:
         if reading.cut:
             notes.append(f"Too long, so cut after {len(reading.words)} words, before {reading.cut[0]!r}: {caption!r}")
         return notes
+
+    @contextlib.contextmanager
+    def _computing(self) -> Iterator[None]:
+        device = self._snapshot.device
+        with full_precision(device), torch.autocast(device.type, torch.bfloat16, enabled=self.precision == "bf16"):
+            yield
 
     def _with_warnings(self, wishes: Iterator[Wish]) -> list[Wish]:
         listed = list(wishes)

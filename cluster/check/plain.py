@@ -32,6 +32,7 @@ def plain_models() -> Iterator[None]:
         "t2igan.gan.nn.backbones.freeze": lambda network: network.eval().requires_grad_(False),
         "t2igan.gan.nn.backbones.resize": lambda images, size: F.interpolate(images, (size, size), mode="bilinear"),
         "t2igan.gan.snapshot.freeze": lambda network: network.eval().requires_grad_(False),
+        "t2igan.gan.snapshot.packed": lambda network: network,
         "t2igan.gan.nn.layers.ChannelGLU.forward": lambda _, features: F.glu(features, dim=1),
         "t2igan.gan.nn.layers.FirstMap.forward": lambda _, flat: flat.unflatten(1, (-1, 4, 4)),
         "t2igan.gan.models.msgan.generator.as_map": _in_nchw(generator.as_map),

@@ -15,6 +15,7 @@ from t2igan.cluster.batches import pixels_on
 from t2igan.cluster.evaluation.chunks import Chunk, Drawing, Findings, Pairs, Shards
 from t2igan.gan.nn.exact import full_precision
 from t2igan.gan.nn.layers import to_pixels, to_unit_range
+from t2igan.gan.nn.packed import packed
 from t2igan.gan.scores.judges import OWN_ENCODERS, Judge
 from t2igan.gan.scores.protocols import PROTOCOLS
 from t2igan.gan.snapshot import Sampling, Snapshot, default_device
@@ -42,7 +43,7 @@ class FeatureWorker:
 
     def __call__(self, chunk: Chunk) -> Findings:
         source = chunk.images
-        with torch.no_grad(), full_precision(self.device):
+        with torch.inference_mode(), full_precision(self.device):
             parts = list(self._of_pairs(chunk, source) if isinstance(source, Pairs) else self._of_files(chunk, source))
         return {
             group: {name: np.concatenate([_on_host(part[group][name]) for part in parts]) for name in columns}
@@ -89,7 +90,7 @@ class FeatureWorker:
 
     def _network(self, judge: Judge) -> nn.Module:
         if (key := (judge.name, *judge.checksums)) not in self._networks:
-            self._networks[key] = judge.load().eval().to(self.device)
+            self._networks[key] = packed(judge.load().eval()).to(self.device)
         return self._networks[key]
 
     def _load_own_encoder(self, drawing: Drawing) -> nn.Module:

@@ -25,16 +25,21 @@ class _Chunk(NamedTuple):
     padding: tuple[int, ...]
 
 
-@functools.cache
-def _bases(taps: int) -> tuple[Tensor, Tensor, Tensor]:
-    """Toom-Cook's matrices in two dimensions: from a tile of the input, the kernel, and a tile of the output."""
+def bases_of_a_line(taps: int) -> tuple[Tensor, Tensor, Tensor]:
+    """Toom-Cook's matrices: from a tile of the input, the kernel, and a tile of the output."""
     count = TILE + taps - 1
     points = torch.tensor(POINTS[: count - 1], dtype=torch.float64)
 
     def evaluation(terms: int) -> Tensor:
         return torch.cat([points[:, None] ** torch.arange(terms), torch.eye(terms)[-1:]])
 
-    inputs, kernel, outputs = evaluation(count).T.inverse().contiguous(), evaluation(taps), evaluation(TILE)
+    return evaluation(count).T.inverse().contiguous(), evaluation(taps), evaluation(TILE)
+
+
+@functools.cache
+def _bases(taps: int) -> tuple[Tensor, Tensor, Tensor]:
+    """In two dimensions."""
+    inputs, kernel, outputs = bases_of_a_line(taps)
     return inputs.kron(inputs).float(), kernel.kron(kernel).float(), outputs.kron(outputs).float()
 
 

@@ -3,7 +3,7 @@
 import functools
 import sys
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Literal
 
 from cyclopts import Parameter
 from cyclopts.validators import Number
@@ -25,6 +25,7 @@ def generate(
     interpolate: Annotated[int | None, Parameter(validator=Number(gte=2, lte=1000))] = None,
     attention: bool = False,
     vectors: Path | None = None,
+    precision: Literal["fp32", "bf16"] = "fp32",
     plugin: list[Path] | None = None,
 ) -> None:
     """Make images from captions, and print their paths.
@@ -59,15 +60,19 @@ def generate(
         Also write word-attention maps (MS-GAN and AttnGAN).
     vectors
         A .npy file with one row a caption, for a model trained on precomputed vectors.
+    precision
+        bf16 is faster where the processor has it. Pixels then differ by a few levels.
     plugin
         A Python file that adds the model. May be repeated.
     """
     import t2igan
+    from t2igan.cluster import machine
     from t2igan.generation import Order, write_images
 
     sampling = {"truncation": truncation, "condition_samples": condition_samples, "same_noise": same_noise}
     order = Order.read(captions, file, vectors, seed=seed, count=count, sampling=sampling)
-    loaded, say = t2igan.load(model, plugin or ()), functools.partial(print, file=sys.stderr)
+    machine.keep_freed_memory()
+    loaded, say = t2igan.load(model, plugin or (), precision), functools.partial(print, file=sys.stderr)
     for path in write_images(loaded, order, out, all_scales, grid, interpolate, attention, say):
         print(path)
 
@@ -79,6 +84,7 @@ def serve(
     data: str | None = None,
     host: str = "127.0.0.1",
     port: Annotated[int, Parameter(validator=Number(gte=0, lte=65535))] = 8000,
+    precision: Literal["fp32", "bf16"] = "fp32",
     plugin: list[Path] | None = None,
 ) -> None:
     """Offer generation and scoring over HTTP, with a page to type captions into.
@@ -93,9 +99,13 @@ def serve(
         The address to listen on. Any but loopback needs a token in T2IGAN_TOKEN.
     port
         0 takes a free one.
+    precision
+        Of generation, as for `generate`. Scores are always in fp32.
     plugin
         A Python file that adds the model, or a measure. May be repeated.
     """
+    from t2igan.cluster import machine
     from t2igan.serve.server import serve
 
-    serve(model, data, host, port, plugin or ())
+    machine.keep_freed_memory()
+    serve(model, data, host, port, plugin or (), precision)

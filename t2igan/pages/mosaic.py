@@ -8,6 +8,7 @@ from scipy.spatial.distance import cdist
 from sklearn.manifold import TSNE
 
 from t2igan.gan.files import pictures
+from t2igan.gan.nn.packed import packed
 from t2igan.gan.scores.extractors import Extractor
 from t2igan.gan.snapshot import Snapshot
 from t2igan.shards.dataset import Dataset
@@ -17,12 +18,12 @@ CELL, BATCH = 64, 8
 
 
 def mosaic(snapshot: Snapshot, dataset: Dataset, side: int) -> Image.Image:
-    inception, cells, features = Extractor("torchvision").judge.load().to(snapshot.device), [], []
+    inception, cells, features = packed(Extractor("torchvision").judge.load()).to(snapshot.device), [], []
     for start in range(0, side * side, BATCH):
         numbers = range(start, min(start + BATCH, side * side))
         batch = fixed_batch(dataset, "test", numbers)
         pixels = snapshot.generate(batch.captions, numbers, vectors=batch.vectors)[snapshot.config.resolution]
-        with torch.no_grad():
+        with torch.inference_mode():
             features.append(inception(pixels.to(snapshot.device))["inception"].cpu().numpy())
         cells += [picture.resize((CELL, CELL)) for picture in pictures.to_pictures(pixels)]
 

@@ -27,7 +27,9 @@ MAX_REQUEST_BYTES = 2**18
 MIN_TOKEN_CHARACTERS = 16
 
 
-def serve(model: str, data: str | None, host: str, port: int, plugins: Sequence[Path] = ()) -> None:
+def serve(
+    model: str, data: str | None, host: str, port: int, plugins: Sequence[Path] = (), precision: str = "fp32"
+) -> None:
     token = os.environ.get("T2IGAN_TOKEN", "")
     if not _is_loopback(host) and len(token) < MIN_TOKEN_CHARACTERS:
         raise RunError(
@@ -35,13 +37,13 @@ def serve(model: str, data: str | None, host: str, port: int, plugins: Sequence[
             "such as one from `openssl rand -hex 32`."
         )
     with socket.create_server((host, port), family=socket.AF_INET6 if ":" in host else socket.AF_INET) as listener:
-        app = build_app(model, data, token, plugins)
+        app = build_app(model, data, token, plugins, precision)
         print(f"Serving on http://{f'[{host}]' if ':' in host else host}:{listener.getsockname()[1]}", file=sys.stderr)
         uvicorn.Server(uvicorn.Config(app, log_level="warning")).run([listener])
 
 
-def build_app(location: str, data: str | None, token: str, plugins: Sequence[Path] = ()) -> FastAPI:
-    model = t2igan.load(location, plugins)
+def build_app(location: str, data: str | None, token: str, plugins: Sequence[Path], precision: str) -> FastAPI:
+    model = t2igan.load(location, plugins, precision)
     about = f"A request may have {MAX_REQUEST_BYTES >> 10} KiB."
     about += " It needs `Authorization: Bearer TOKEN`." * bool(token)
     # FastAPI's own API pages load their scripts from the internet, which many clusters cannot reach.

@@ -211,3 +211,10 @@ def test_ppan_takes_precomputed_vectors(ranks, shape_source, cli, tmp_path):
     assert len(set(support.files_of(tmp_path / "out").values())) == 2
     assert cli("generate", run.root, RED, "--out", tmp_path / "out").refused("--vectors")
     assert cli("evaluate", run.root, "--json").json()["fid"] > 0
+
+
+def test_bf16_is_an_option_and_gives_nearly_the_same_image(model, trained, cli, tmp_path):
+    (file,) = cli("generate", trained.root, RED, "--precision=bf16", "--out", tmp_path).out.split()
+    with torch.autocast("cpu"):
+        exact = model.generate(RED)
+    assert exact == model.generate(RED) and 0 < np.abs(np.asarray(Image.open(file), int) - exact[0]).mean() < 2
