@@ -129,6 +129,8 @@ def _measures(
             return f"{name} cannot be measured without captions and labels."
         if measure.real and statistics and name not in ALWAYS:
             return f"{name} needs real images, but {statistics} has only their statistics."
+        if measure.needs_captions and dataset and not dataset.manifest.captioned:
+            return f"{name} needs captions, and {dataset.root} has none."
         if measure.needs_labels and dataset and not dataset.manifest.classes:
             return f"{name} needs class labels, and {dataset.root} has none."
         return None

@@ -47,5 +47,9 @@ class Measure:
         return [*self.scored, *self.real, *(judge for examples in self.examples for judge in examples.judges)]
 
     @property
+    def needs_captions(self) -> bool:
+        return any(judge.reads_captions for judge in self.judges)
+
+    @property
     def needs_shards(self) -> bool:
-        return bool(self.examples) or self.needs_labels or any(judge.reads_captions for judge in self.judges)
+        return bool(self.examples) or self.needs_labels or self.needs_captions

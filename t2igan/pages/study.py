@@ -35,6 +35,8 @@ def write_study(models: Sequence[str], data: str | None, out: Path, captions: in
     if key_file.exists():
         raise RunError(f"{key_file} exists, and votes already cast need it. Choose another --out.")
     dataset = scoring.Origin.of(folders[0]).dataset(data)
+    if not dataset.manifest.captioned:
+        raise RunError(f"A study needs captions, and {dataset.root} has none. Name other shards with --data.")
     images = dataset.manifest.splits["test"].images
     batch = fixed_batch(dataset, "test", sorted(random.Random(seed).sample(range(images), min(captions, images))))
 

@@ -34,6 +34,7 @@ from t2igan.scoring import evaluate
 from t2igan.settings import load_config
 from t2igan.shards.dataset import Dataset
 from t2igan.shards.prepare import prepare
+from t2igan.shards.sources import Reading
 from t2igan.shards.storage import locate
 from t2igan.shards.stream import fixed_batch
 from tests import support
@@ -190,6 +191,12 @@ def test_scoring_is_in_full_precision_whatever_the_caller_has_set(extract, folde
     with torch.autocast("cpu"):
         (found,) = extract([Chunk((str(folders[0] / "00000.png"),), [0], (judges.Judge("witness", Witness),))])
     assert found["witness"]["exact"].all() and all(backend.fp32_precision == "tf32" for backend in backends)
+
+
+def test_without_captions_only_the_measures_that_read_none_are_allowed(trained, shape_source, cli, tmp_path):
+    prepare(shape_source, locate(tmp_path), 32, Reading(captions="none"))
+    assert cli("evaluate", trained.root, "--data", tmp_path, "--measure=siglip").refused("siglip needs captions")
+    assert cli("study", trained.snapshots[3], trained.snapshots[6], "--data", tmp_path).refused("needs captions")
 
 
 def test_mistakes(folders, trained, cli, tmp_path):
