@@ -45,6 +45,8 @@ class ClipEncoder(TextEncoder):
 
     def inputs(self, captions: Sequence[str], vectors: np.ndarray | None = None) -> Tensor:
         rows = self._tokens(captions)
+        if len(rows) == 1:  # As `generate` reads them on a CPU, where each place costs time.
+            return torch.tensor(rows)
         # Attention is causal, so dropping the padding changes nothing. Multiples of 16 keep the shapes few.
         return padded(rows, min(CONTEXT, 16 * math.ceil(max(map(len, rows)) / 16)))
 
