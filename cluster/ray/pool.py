@@ -58,7 +58,8 @@ def scoring_pool(name: str, config: EvalConfig, training: Training | None = None
                 f"Scoring asks for the resource {resource}, which no node has. Change eval.gpus or eval.resource."
             )
     # The first to start Serve decides on proxies for everyone, so a shared cluster gets Serve's default.
-    serve.start(proxy_location="Disabled" if nodes.is_embedded() else "EveryNode")
+    with contextlib.suppress(ray.exceptions.ActorAlreadyExistsError):  # Another run has just started it.
+        serve.start(proxy_location="Disabled" if nodes.is_embedded() else "EveryNode")
     with contextlib.closing(Pool(name, config, Placer(config, training))) as pool:
         yield pool.extract
 
