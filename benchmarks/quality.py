@@ -1,10 +1,7 @@
-"""`python -m benchmarks.quality RUN... --out FOLDER`: the table, plot and grids of docs/results.md.
-
-Adversarial training on ImageNet features can flatter Inception's scores, so each run is also scored in DINOv2's.
-"""
+"""`python -m benchmarks.quality RUN... --out FOLDER`: the scores, plot and samples of docs/results.md."""
 
 import json
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
@@ -12,66 +9,40 @@ import cyclopts
 import numpy as np
 import torch
 from matplotlib.figure import Figure
-from torch import Tensor
 from torch.nn import functional as F
 
+import t2igan
 from t2igan.cluster import machine
-from t2igan.cluster.batches import pixels_on
 from t2igan.cluster.run.directory import Run
-from t2igan.cluster.trainer import precision
 from t2igan.gan.files import pictures
-from t2igan.gan.nn.backbones import pretrained
-from t2igan.gan.scores import alignment, distances
-from t2igan.gan.scores.extractors import Extractor
-from t2igan.gan.scores.judges import CLIP_IMAGE
-from t2igan.gan.snapshot import Snapshot, default_device
-from t2igan.gan.text.clip import ClipEncoder
-from t2igan.shards.stream import Batch, fixed_batch
+from t2igan.gan.scores.judges import SIGLIP
+from t2igan.model import Model
+from t2igan.scoring import evaluate
+from t2igan.shards.stream import fixed_batch
 
-DINO, DINO_SIDE = "timm/vit_small_patch14_dinov2.lvd142m", 112
-DEVICE = default_device()
-
-
-class Judges:
-    def __init__(self, test: Batch) -> None:
-        self.test, self.groups = test, alignment.groups_of(test.ids, test.labels)
-        inception = Extractor("torchvision").judge.load().to(DEVICE)
-        dino = pretrained(DINO, img_size=DINO_SIDE).eval().to(DEVICE)
-        mean, deviation = (255 * torch.tensor(dino.pretrained_cfg[key], device=DEVICE) for key in ("mean", "std"))
-
-        def dino_features(pixels: Tensor) -> Tensor:
-            images = F.interpolate(pixels.float(), DINO_SIDE, mode="bicubic", antialias=True)
-            return dino((images - mean[:, None, None]) / deviation[:, None, None])
-
-        self.spaces = {"fid": lambda pixels: inception(pixels)["inception"], "dino": dino_features}
-        self.real = {name: _features(space, pixels_on(DEVICE, test.images)) for name, space in self.spaces.items()}
-        clip, text = CLIP_IMAGE.load().eval().to(DEVICE), ClipEncoder.pretrained().to(DEVICE)
-        self.clip = lambda pixels: clip(pixels)["clip_image"]
-        self.read = lambda captions: _features(lambda tokens: text(tokens).sentence, text.inputs(captions))
-        self.captions = self.read(test.captions)
-
-    def distance(self, space: str, pixels: Tensor) -> dict[str, float]:
-        fake, real = _features(self.spaces[space], pixels), self.real[space]
-        scores = {space: distances.frechet_distance(distances.Gaussian.fit(fake), distances.Gaussian.fit(real))}
-        return scores | ({"kid": distances.kernel_distance(fake, real)[0]} if space == "fid" else {})
-
-    def everything(self, pixels: Tensor, own: Batch | None = None) -> dict[str, float]:
-        """The images are of the test captions, unless they have their `own`."""
-        images, captions = _features(self.clip, pixels), self.read(own.captions) if own else self.captions
-        groups = alignment.groups_of(own.ids, own.labels) if own else self.groups
-        agreement = {
-            "clip": alignment.clip_score(images, captions),
-            "r": alignment.r_precision(images, captions, groups),
-        }
-        return self.distance("fid", pixels) | self.distance("dino", pixels) | agreement
-
-    def draw(self, snapshot: Snapshot) -> Tensor:
-        return snapshot.generate(self.test.captions, range(len(self.groups)))[snapshot.config.resolution]
+SHOWN, COLUMNS, COLOUR_SEEDS = 32, 8, 4
+SHADES = {
+    "red": ["cherry", "vermilion", "carmine", "tomato"],
+    "yellow": ["saffron", "banana", "sunflower", "daffodil"],
+    "blue": ["sapphire", "cerulean", "ultramarine", "cornflower"],
+}
 
 
-def _features(network: Callable[[Tensor], Tensor], inputs: Tensor) -> np.ndarray:
-    with precision.autocast(DEVICE, precision.compute_type("auto", DEVICE)):
-        return torch.cat([network(part.to(DEVICE)) for part in inputs.split(16)]).float().cpu().numpy()
+@torch.no_grad()
+def colours_followed(model: Model, subject: str, trained_words: set[str]) -> dict[str, float]:
+    """How often SigLIP, choosing among the three colours, sees the one asked for: by name, and by an unseen word."""
+    judge, choices = SIGLIP.load().eval(), [f"a {colour} {subject}" for colour in SHADES]
+
+    def share(words: list[tuple[int, str]], count: int) -> float:
+        right = []
+        for colour, word in words:
+            pixels = np.stack(model.generate(f"a {word} {subject}", count=count))
+            found = judge(torch.from_numpy(pixels).permute(0, 3, 1, 2), choices)
+            right += ((found["siglip_image"] @ F.normalize(found["siglip_text"]).T).argmax(dim=1) == colour).tolist()
+        return float(np.mean(right))
+
+    unseen = [(n, word) for n, shades in enumerate(SHADES.values()) for word in shades if word not in trained_words]
+    return {"named": share(list(enumerate(SHADES)), 4 * COLOUR_SEEDS), "unseen": share(unseen, COLOUR_SEEDS)}
 
 
 def _minutes(run: Run, step: int) -> float:
@@ -80,52 +51,39 @@ def _minutes(run: Run, step: int) -> float:
     return (float(np.interp(step, steps, times)) - (run.root / "run.json").stat().st_mtime) / 60
 
 
-def _references(run: Run, judges: Judges) -> Iterator[dict[str, Any]]:
-    trained = Snapshot.load(run.best_snapshot())
-    real = fixed_batch(run.dataset(), "train", range(len(judges.groups)), trained.config.resolution)
-    yield {"run": "real training images"} | judges.everything(pixels_on(DEVICE, real.images), real)
-    torch.manual_seed(0)
-    task = trained.config.build_task(trained.encoders, 0)
-    task.initialise()
-    untrained = Snapshot(0, trained.config, trained.encoders, task.generator.eval().to(DEVICE))
-    yield {"run": "untrained generator"} | judges.everything(judges.draw(untrained))
-
-
-def _snapshots(run: Run, judges: Judges, out: Path, typed: list[str]) -> Iterator[dict[str, Any]]:
-    *earlier, last = run.snapshots.steps()
-    for step in earlier:
-        pixels = judges.draw(Snapshot.load(run.snapshots[step]))
-        yield {"run": run.name, "minutes": _minutes(run, step)} | judges.distance("fid", pixels)
-    snapshot = Snapshot.load(run.snapshots[last])
-    yield {"run": run.name, "minutes": _minutes(run, last)} | judges.everything(judges.draw(snapshot))
-    captions = judges.test.captions[:8] + [caption for caption in typed for _ in range(2)]
-    shown = snapshot.generate(captions, range(len(captions)))[snapshot.config.resolution]
-    pictures.captioned_grid(pictures.to_pictures(shown), captions, 8).save(out / f"{run.name}.png", optimize=True)
+def _rows(run: Run, samples: int, subject: str, out: Path) -> Iterator[dict[str, Any]]:
+    for step in run.snapshots.steps():
+        score = evaluate(run.snapshots[step], extractor="torchvision", measures=["dinov2"], samples=samples)
+        yield {"run": run.name, "step": step, "minutes": _minutes(run, step), "fid": score.fid, "dinov2": score["dinov2"]}
+    model, dataset = t2igan.load(run.snapshots[step]), run.dataset()
+    captions = fixed_batch(dataset, "test", range(SHOWN)).captions
+    grid = pictures.captioned_grid(model.generate(captions), captions, COLUMNS)
+    grid.save(out / f"{run.name}.jpg", quality=88)
+    if subject:
+        words = {word.strip(".,") for caption in dataset.captions("train") for word in caption.lower().split()}
+        yield {"run": run.name, **colours_followed(model, subject, words)}
 
 
 def _plot(rows: list[dict[str, Any]], file: Path) -> None:
     figure = Figure(figsize=(6, 3.4), layout="constrained")
-    axes = figure.add_subplot(xlabel="minutes, encoder pretraining included", ylabel="FID")
-    for name in dict.fromkeys(row["run"] for row in rows if "minutes" in row):
+    axes = figure.add_subplot(xlabel="minutes of the whole command", ylabel="FID")
+    for name in dict.fromkeys(row["run"] for row in rows):
         axes.plot(*zip(*[(r["minutes"], r["fid"]) for r in rows if r["run"] == name], strict=True), "o-", label=name)
-    axes.axhline(rows[0]["fid"], color="grey", linestyle="--", label=rows[0]["run"])
-    axes.set_xlim(left=0)
+    axes.set(xlim=0, ylim=0)
     axes.legend(frameon=False)
     figure.savefig(file, dpi=120)
 
 
-@torch.no_grad()
-def main(*runs: Path, out: Path, samples: int = 512, caption: tuple[str, ...] = ()) -> None:
-    """Scores runs on one data set, on its first SAMPLES test images. Each CAPTION is added to the grids twice."""
+def main(*runs: Path, out: Path, samples: int = 512, subject: str = "") -> None:
+    """Scores every snapshot on the first SAMPLES test captions. With a SUBJECT, such as bird, also tests colours."""
     machine.keep_freed_memory()
     out.mkdir(parents=True, exist_ok=True)
-    first, rows = Run.existing(runs[0]), []
-    judges = Judges(fixed_batch(first.dataset(), "test", range(samples), first.config().model.resolution))
-    for source in _references(first, judges), *(_snapshots(Run.existing(r), judges, out, [*caption]) for r in runs):
-        for row in source:
+    rows = []
+    for run in runs:
+        for row in _rows(Run.existing(run), samples, subject, out):
             print(json.dumps(row), flush=True)
             rows.append(row)
-    _plot(rows, out / "fid.png")
+    _plot([row for row in rows if "fid" in row], out / "fid.png")
 
 
 if __name__ == "__main__":

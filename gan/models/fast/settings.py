@@ -18,9 +18,9 @@ class FastSettings(GanSettings):
     """Channels of the generator's coarsest maps."""
     discriminator_width: int = pydantic.Field(128, ge=8, multiple_of=8)
     """Channels of each discriminator."""
-    generator_rate: pydantic.PositiveFloat = 3e-3
+    generator_rate: pydantic.PositiveFloat = 8e-3
     """Muon's learning rate for the generator."""
-    discriminator_rate: pydantic.PositiveFloat = 3e-3
+    discriminator_rate: pydantic.PositiveFloat = 8e-3
     """Muon's learning rate for the discriminators."""
     first_beta: float = pydantic.Field(0.0, ge=0, lt=1)
     """Adam's β₁."""

@@ -22,7 +22,7 @@ from t2igan.gan.text.pair import Encoders
 from t2igan.gan.text.sentences import SentenceCache
 
 LEAST_RATE = 0.02  # Of the first.
-ADAM_SHARE = 0.5  # Of the rate, for what Muon leaves to Adam.
+ADAM_SHARE = 0.2  # Of the rate, for what Muon leaves to Adam.
 
 Loss = tuple[Tensor, dict[str, Tensor]]
 
