@@ -25,7 +25,6 @@ from t2igan.shards import remote
 OBJECT_STORE_BYTES = 2**29  # Only features and shard plans pass through it.
 MIN_SCRATCH_BYTES = 2**24
 EMBEDDED = "t2igan-embedded"  # The label of an embedded Ray's node.
-_EMBEDDED_TOKEN = secrets.token_hex(32)  # Ray reads its token once a process, however often it is started.
 
 
 def chosen_address(address: str | None) -> str | None:
@@ -114,17 +113,14 @@ def _attached(address: str) -> Iterator[None]:
 @contextlib.contextmanager
 def _embedded(min_cpus: int) -> Iterator[None]:
     """On loopback, behind a token of its own, and without probing the clouds' metadata addresses."""
-    os.environ.update(
-        internals.FOR_AN_EMBEDDED_RAY,
-        RAY_AUTH_MODE="token",
-        RAY_AUTH_TOKEN=_EMBEDDED_TOKEN,
-        GLOO_SOCKET_IFNAME=machine.interface_of("127.0.0.1"),
-        NCCL_SOCKET_IFNAME=machine.interface_of("127.0.0.1"),
-    )
     import ray
 
+    variables = dict.fromkeys(["GLOO_SOCKET_IFNAME", "NCCL_SOCKET_IFNAME"], machine.interface_of("127.0.0.1"))
     strangers = set(psutil.Process().children())
-    with tempfile.TemporaryDirectory(prefix="t2igan-", dir=_scratch_root(), ignore_cleanup_errors=True) as scratch:
+    with (
+        internals.embedded_settings(variables | {"RAY_AUTH_MODE": "token", "RAY_AUTH_TOKEN": secrets.token_hex(32)}),
+        tempfile.TemporaryDirectory(prefix="t2igan-", dir=_scratch_root(), ignore_cleanup_errors=True) as scratch,
+    ):
         home = str(Path.home())
         try:
             with (

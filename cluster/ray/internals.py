@@ -39,6 +39,24 @@ def is_slow_start(error: Exception) -> bool:
     return SLOW_START in str(error)
 
 
+@contextlib.contextmanager
+def embedded_settings(variables: dict[str, str]) -> Iterator[None]:
+    """For the block. Ray reads them only once, and a notebook may use a Ray of its own before or after."""
+    from ray._private import ray_constants
+    from ray._raylet import AuthenticationTokenLoader, Config  # type: ignore[attr-defined]
+
+    def read_again() -> None:
+        Config.initialize("")
+        AuthenticationTokenLoader.instance().reset_cache()
+
+    with contextlib.ExitStack() as stack:
+        stack.callback(read_again)
+        stack.enter_context(mock.patch.dict(os.environ, FOR_AN_EMBEDDED_RAY | variables))
+        stack.enter_context(mock.patch.object(ray_constants, "ENABLE_RAY_CLUSTER", False))
+        read_again()
+        yield
+
+
 def draining_nodes() -> set[str]:
     from ray._private.state import state
 
