@@ -54,7 +54,13 @@ def _minutes(run: Run, step: int) -> float:
 def _rows(run: Run, samples: int, subject: str, out: Path) -> Iterator[dict[str, Any]]:
     for step in run.snapshots.steps():
         score = evaluate(run.snapshots[step], extractor="torchvision", measures=["dinov2"], samples=samples)
-        yield {"run": run.name, "step": step, "minutes": _minutes(run, step), "fid": score.fid, "dinov2": score["dinov2"]}
+        yield {
+            "run": run.name,
+            "step": step,
+            "minutes": _minutes(run, step),
+            "fid": score.fid,
+            "dinov2": score["dinov2"],
+        }
     model, dataset = t2igan.load(run.snapshots[step]), run.dataset()
     captions = fixed_batch(dataset, "test", range(SHOWN)).captions
     grid = pictures.captioned_grid(model.generate(captions), captions, COLUMNS)

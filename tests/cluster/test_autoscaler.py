@@ -74,6 +74,7 @@ def cluster(request, tmp_path):
     environment |= dict.fromkeys(["RAY_CLOUD_INSTANCE_ID", "RAY_OVERRIDE_NODE_ID_FOR_TESTING"], HEAD_ID)
     with contextlib.ExitStack() as stack:
         made = Cluster(tmp_path, stack)
+        made.environment["CUDA_VISIBLE_DEVICES"] = "99"  # Ray wants one named, and PyTorch must find none.
         made.start_node(0, f"--autoscaling-config={file}", "--include-dashboard=false", **environment)
         yield made
 

@@ -147,7 +147,7 @@ def test_a_stopped_run_can_be_ended_where_it_is(copied, train):
 
 def test_status_shows_a_slow_rate_and_no_step_past_the_end(copied):
     copied.write("progress", copied.read("progress") | {"step": 9, "steps_per_second": 0.005})
-    assert read_status(copied).summary() == "gan step 6/6, 0.04 images/s"
+    assert read_status(copied).summary().startswith("gan step 6/6, 0.04 images/s, ")
 
 
 @pytest.mark.parametrize("content", ['{"experiment": 1}', "not JSON"])

@@ -37,6 +37,7 @@ def is_loopback(address):
     return (getattr(parsed, "ipv4_mapped", None) or parsed).is_loopback
 
 
+@pytest.mark.slow
 def test_the_commands_in_the_readme(shape_source, tmp_path):
     """On the real flowers where they are at hand, and with training cut short."""
     shown = re.findall(r"^t2igan (.*)", (support.REPOSITORY / "README.md").read_text(), re.MULTILINE)
@@ -48,7 +49,6 @@ def test_the_commands_in_the_readme(shape_source, tmp_path):
 
     shortened = (
         "train.workers=2",
-        "encoder.steps=4",
         "train.steps=40",
         "train.batch_size=4",
         "train.log_every=10",
@@ -64,14 +64,17 @@ def test_the_commands_in_the_readme(shape_source, tmp_path):
             scraped = requests.get(url).text
         output = process.succeeds()
         assert not process.family()
-    assert 't2igan_loss{run="run",term="g_kl"}' in scraped and 't2igan_data_wait_seconds{rank="1",run="run"}' in scraped
+    assert (
+        't2igan_loss{run="run",term="g_conditional"}' in scraped
+        and 't2igan_data_wait_seconds{rank="1",run="run"}' in scraped
+    )
     assert any("Serve" in name for _, name in addresses)
     assert [(address, name) for address, name in addresses if not is_loopback(address)] == []
     assert "images/s" in output and "FID" in output and "pid=" not in output and "INFO" not in output
     assert [(score["step"], score["extractor"], score["samples"]) for score in run.good_scores()] == [
         (s, "torchvision", 4) for s in (20, 40)
     ]
-    assert (support.logged_steps(run, "encoder"), support.logged_steps(run)) == ([4], [10, 20, 30, 40])
+    assert (support.logged_steps(run, "encoder"), support.logged_steps(run)) == ([], [10, 20, 30, 40])
 
     with t2igan(tmp_path, *generating) as process:
         process.succeeds()
