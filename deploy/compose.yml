@@ -5,7 +5,7 @@ name: t2igan
 services:
   ray:
     build: ..
-    image: t2igan:0.1.0
+    image: t2igan:0.2.0
     init: true
     shm_size: 4gb
     command: [ray, start, --head, --block, --dashboard-host=0.0.0.0]

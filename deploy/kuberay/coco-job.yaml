@@ -28,7 +28,7 @@ spec:
             - {name: data, persistentVolumeClaim: {claimName: t2igan-data}}
           containers:
             - name: ray
-              image: &image t2igan:0.1.0
+              image: &image t2igan:0.2.0
               env: &environment
                 - {name: HF_HOME, value: /data/cache/huggingface}
                 - {name: TORCH_HOME, value: /data/cache/torch}
