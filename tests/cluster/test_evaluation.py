@@ -4,42 +4,31 @@ import pickle
 import shutil
 import subprocess
 import sys
-import threading
 
 import numpy as np
 import pytest
 import torch
-import torch_fidelity
-from PIL import Image, ImageFilter
+from PIL import Image
 from pytest import approx
-from torch.nn import functional as F
-from torch_fidelity.feature_extractor_base import FeatureExtractorBase
 
 from t2igan.cluster.errors import RunError
-from t2igan.cluster.evaluation.chunks import Chunk, Pairs, Shards
-from t2igan.cluster.evaluation.collector import Collector, in_this_process
+from t2igan.cluster.evaluation.chunks import Chunk
+from t2igan.cluster.evaluation.collector import Collector
 from t2igan.cluster.evaluation.record import record
-from t2igan.cluster.evaluation.request import conditions, of_folder, of_snapshot
-from t2igan.cluster.evaluation.scorekeeper import Backlog, Scorekeeper
-from t2igan.cluster.monitor.status import read_status
+from t2igan.cluster.evaluation.request import of_snapshot
 from t2igan.cluster.run.config.evaluation import EvalConfig
-from t2igan.cluster.run.directory import Run, find_snapshot
+from t2igan.cluster.run.directory import Run
 from t2igan.gan.errors import ModelError
-from t2igan.gan.files import weights
-from t2igan.gan.nn.backbones import pretrained
-from t2igan.gan.scores import alignment, copies, judges
-from t2igan.gan.scores.extractors import Extractor
+from t2igan.gan.scores import judges
 from t2igan.gan.snapshot import Sampling, Snapshot
 from t2igan.scoring import evaluate
-from t2igan.settings import load_config
-from t2igan.shards.dataset import Dataset
 from t2igan.shards.prepare import prepare
 from t2igan.shards.sources import Reading
 from t2igan.shards.storage import locate
 from t2igan.shards.stream import fixed_batch
 from tests import support
+from tests.cluster.scoring import TORCHVISION, PlainInception, score_folder
 
-TORCHVISION = Extractor("torchvision")
 PLUG_IN = """
 import torch
 from t2igan.extend import Judge, Measure, register_measure
@@ -51,22 +40,6 @@ class Red(torch.nn.Module):
 judge = Judge("red", Red)
 register_measure("red", Measure({"red": "Redness"}, lambda seen: {"red": seen.scored["red"].mean()}, (judge,)))
 """
-
-
-@pytest.fixture(scope="module")
-def extract():
-    return in_this_process()
-
-
-def score_folder(extract, images, reference, *measures, extractor=TORCHVISION):
-    config = EvalConfig(extractor=extractor.name, weights=extractor.local_file, measures=measures)
-    request = of_folder(images, reference, config)
-    return record(request, Collector(extract).evidence(request))
-
-
-def real_features(extract, root, split, count, *wanted):
-    pairs = Pairs(Shards(str(root), Dataset(root).manifest.fingerprint, 0), split, 64, count)
-    return Collector(extract).real(pairs, list(wanted))
 
 
 def test_a_score_says_how_it_was_made_and_ignores_the_batch_size(trained, cli):
@@ -223,189 +196,3 @@ def test_without_the_standard_weights_train_says_so_before_it_starts(shape_shard
     monkeypatch.setattr(standard, "URL_INCEPTION_V3", (tmp_path / "unreachable-0.pth").as_uri())
     outcome = cli("train", "demo", "--data", shape_shards, "--out", tmp_path / "run", "--set=eval.extractor=standard")
     assert outcome.refused("eval.weights", "torchvision", "eval.every=0") and not (tmp_path / "run").exists()
-
-
-@pytest.fixture
-def one_attempt(monkeypatch):
-    monkeypatch.setattr("t2igan.cluster.evaluation.scorekeeper.ATTEMPTS", 1)
-
-
-def keep_scores(run, evaluator, *sets):
-    run.write_config(load_config("demo", [*support.TINY, "eval.every=3", *sets]))
-    (over := threading.Event()).set()
-    Scorekeeper(run, run.dataset(), evaluator, print).follow(over, threading.Event())
-    return read_status(run)
-
-
-def test_a_failed_score_is_retried_then_shown_then_made_up_for(trained, extract, tmp_path):
-    run, failures = Run(shutil.copytree(trained.root, tmp_path / "run")), []
-    whole = (tensors := run.snapshots[6] / "tensors.safetensors").read_bytes()
-    tensors.write_bytes(b"damaged")
-
-    def fails_once(chunks):
-        failures.append(None)
-        return extract(chunks) if len(failures) > 1 else 1 / 0
-
-    status = keep_scores(run, Collector(fails_once))
-    assert (status.failed_scores, status.latest_score["step"], status.unscored) == ([6], 3, [])
-    assert "damaged" in run.scores.last()["failed"] and "failed scores  6" in status.table()
-    tensors.write_bytes(whole)
-    assert keep_scores(run, Collector(extract)).failed_scores == []
-    assert [score["step"] for score in run.scores.read()] == [3, 6]
-
-
-def test_the_best_is_chosen_without_the_test_split_and_then_scored_on_it(trained, extract, tmp_path):
-    run, asked = Run(shutil.copytree(trained.root, tmp_path / "run")), []
-
-    def watched(chunks):
-        asked.extend((chunk.images.split, chunk.images.drawing.snapshot) for chunk in chunks if chunk.images.drawing)
-        return extract(chunks)
-
-    best = keep_scores(run, Collector(watched)).best_score
-    chosen = find_snapshot(run.root)
-    assert asked == [("train", str(run.snapshots[3])), ("train", str(run.snapshots[6])), ("test", str(chosen))]
-    assert best["fid"] == min(score["fid"] for score in run.scores.read()) and run.read("best") == best
-    assert best["test"] == support.about(evaluate(run.root)) and not Backlog(run, run.dataset())
-
-
-def test_other_conditions_score_the_kept_snapshots_again_before_any_is_pruned(trained, extract, tmp_path, one_attempt):
-    run = Run(shutil.copytree(trained.root, tmp_path / "run"))
-    keep_scores(run, Collector(extract))
-    before = run.scores.read()
-    keep_scores(run, Collector(lambda _: 1 / 0), "eval.samples=5", "checkpoint.keep_snapshots=1")
-    assert run.snapshots.steps() == [3, 6] and Backlog(run, run.dataset())
-    best = keep_scores(run, Collector(extract), "eval.samples=5", "checkpoint.keep_snapshots=1").best_score
-    assert [(score["samples"], score["earlier"]) for score in run.scores.read()] == [(5, [old]) for old in before]
-    assert best["test"]["samples"] == 5 and run.snapshots.steps() == sorted({best["step"], 6})
-
-
-def test_the_best_snapshot_is_marked_used_and_never_pruned(trained, tmp_path):
-    run = Run(shutil.copytree(trained.root, tmp_path / "run"))
-    for step in 9, 12, 15:
-        shutil.copytree(run.snapshots[6], run.snapshots[step])
-    chosen_on, test = (conditions(run.dataset(), run.config().eval, split, 32) for split in ("train", "test"))
-    rows = (3, 60.0), (6, 50.0), (9, 20.0), (12, 30.0), (15, 40.0)
-    run.scores.replace(chosen_on | {"step": step, "fid": fid, "is": 1, "test": test} for step, fid in rows)
-    status = keep_scores(run, None, "checkpoint.keep_snapshots=1")
-    assert status.best_score["step"] == 9 and status.best_snapshot == str(run.snapshots[9])
-    assert (run.snapshots.steps(), find_snapshot(run.root)) == ([9, 15], run.snapshots[9])
-
-
-class PlainInception(FeatureExtractorBase):
-    """For torch-fidelity: the torchvision extractor, with none of our code and nothing folded."""
-
-    def __init__(self, name, features_list, **_):
-        super().__init__(name, features_list)
-        self.network = pretrained(weights.INCEPTION).eval()
-
-    get_provided_features_list = staticmethod(lambda: ("2048", "logits"))
-    get_default_feature_layer_for_metric = staticmethod(lambda metric: "logits" if metric == "isc" else "2048")
-    can_be_compiled = staticmethod(lambda: False)
-    get_dummy_input_for_compile = staticmethod(lambda: None)
-
-    def forward(self, pixels):
-        images = F.interpolate(pixels / 255, size=(299, 299), mode="bilinear", align_corners=False)
-        constants = zip((0.485, 0.456, 0.406), (0.229, 0.224, 0.225), strict=True)
-        images = torch.stack(
-            [images[:, c] * std / 0.5 + (mean - 0.5) / 0.5 for c, (mean, std) in enumerate(constants)], 1
-        )
-        pooled = self.network.forward_head(self.network.forward_features(images), pre_logits=True)
-        return tuple({"2048": pooled, "logits": self.network.fc(pooled)}[name] for name in self.features_list)
-
-
-def write_photos(folder, dataset, split, count, change=lambda picture: picture):
-    folder.mkdir()
-    for number, pixels in enumerate(fixed_batch(dataset, split, range(count), 64).images):
-        change(Image.fromarray(pixels)).save(folder / f"{number:03d}.png")
-    return folder
-
-
-def standard_layout_weights(path):
-    """The real ones cannot be fetched everywhere, so torchvision's stand in, in the standard network's layout."""
-    state = pretrained(weights.INCEPTION).state_dict()
-    torch.save(state | {name: torch.cat([state[name], state[name][:8]]) for name in ("fc.weight", "fc.bias")}, path)
-    return str(path)
-
-
-@pytest.mark.slow
-@pytest.mark.parametrize("name", ["torchvision", "standard"])
-def test_fid_is_and_kid_agree_with_torch_fidelity(name, real_shards, extract, tmp_path):
-    dataset = Dataset(real_shards("flowers", 64))
-    test, train = (write_photos(tmp_path / split, dataset, split, 40) for split in ("test", "train"))
-    if name == "standard":
-        extractor = Extractor(name, standard_layout_weights(tmp_path / "weights.pth"))
-        options = {"feature_extractor_weights_path": extractor.local_file}
-    else:
-        torch_fidelity.register_feature_extractor("plain", PlainInception)
-        extractor, options = TORCHVISION, {"feature_extractor": "plain"}
-    theirs = torch_fidelity.calculate_metrics(
-        input1=str(test), input2=str(train), isc=True, fid=True, kid=True, kid_subset_size=40,
-        cuda=False, cache=False, verbose=False, batch_size=8, save_cpu_ram=True, **options,
-    )  # fmt: skip
-    ours = score_folder(extract, test, train, "kid", extractor=extractor)
-    names = (
-        "frechet_inception_distance",
-        "inception_score_mean",
-        "inception_score_std",
-        "kernel_inception_distance_mean",
-    )
-    assert [ours[key] for key in ("fid", "is", "is_std", "kid")] == approx([theirs[key] for key in names], rel=1e-3)
-
-
-@pytest.mark.slow
-def test_real_images_score_far_better_than_blurred_or_noisy_ones(real_shards, extract, tmp_path):
-    def noisy(picture):
-        noise = np.random.default_rng(0).normal(0, 60, (64, 64, 3))
-        return Image.fromarray((np.asarray(picture) + noise).clip(0, 255).astype(np.uint8))
-
-    dataset = Dataset(real_shards("flowers", 64))
-    train = write_photos(tmp_path / "train", dataset, "train", 48)
-    changes = {"real": lambda p: p, "blurred": lambda p: p.filter(ImageFilter.GaussianBlur(3)), "noisy": noisy}
-    real, *spoilt = (
-        score_folder(extract, write_photos(tmp_path / name, dataset, "test", 48, change), train, "kid", "dinov2")
-        for name, change in changes.items()
-    )
-    # With so few images most of an FID is bias, which all three share. KID has none.
-    assert all(score["fid"] > 1.25 * real["fid"] and score["kid"] > 8 * real["kid"] for score in spoilt)
-    assert all(score["dinov2"] > 1.25 * real["dinov2"] for score in spoilt)
-
-
-@pytest.mark.slow
-def test_true_captions_beat_shuffled_ones_on_every_alignment_measure(real_shards, extract):
-    from t2igan.gan.scores.fitted import VisualSemanticSpace
-
-    root, both = real_shards("flowers", 64), (TORCHVISION.judge, judges.CLIP_TEXT)
-    train = real_features(extract, root, "train", 160, *both)
-    test = real_features(extract, root, "test", 64, *both, judges.CLIP_IMAGE, judges.SIGLIP)
-    space = VisualSemanticSpace(train["inception"], train["clip_text"], train["labels"])
-    true, shuffled = (
-        np.array(
-            [
-                alignment.clip_score(test["clip_image"], captions),
-                alignment.r_precision(test["clip_image"], captions, test["labels"]),
-                space.similarity(test["inception"], captions)[0],
-                alignment.r_precision(test["siglip_image"], np.roll(test["siglip_text"], shift, 0), test["labels"]),
-            ]
-        )
-        for shift in (0, 1)
-        for captions in [np.roll(test["clip_text"], shift, axis=0)]
-    )
-    assert (true - shuffled > [2, 0.1, 0.03, 0.1]).all(), (true, shuffled)
-
-
-@pytest.mark.slow
-def test_cropped_and_mirrored_training_images_are_copies_and_other_photographs_are_not(real_shards, extract, tmp_path):
-    root = real_shards("flowers", 64)
-    train, test = (real_features(extract, root, split, 200, judges.DINOV2)["dinov2"] for split in ("train", "test"))
-    folder = write_photos(
-        tmp_path / "copied", Dataset(root), "train", 32, lambda p: p.crop((4, 2, 62, 60)).transpose(0)
-    )
-    copied = Collector(extract).real(tuple(sorted(map(str, folder.iterdir()))), [judges.DINOV2])["dinov2"]
-    assert copies.nearest(copied, train).ids[:, 0].tolist() == list(range(32))
-    assert copies.share_of_copies(copied, train) > 0.8 and copies.share_of_copies(test, train) < 0.05
-
-
-@pytest.mark.slow
-def test_the_sheet_of_nearest_training_images(trained, tmp_path):
-    score = evaluate(trained.root, samples=4, save_nearest=tmp_path / "nearest.png")
-    assert score["copies"] == 0 and Image.open(tmp_path / "nearest.png").width == 8 + 8 * 136
