@@ -77,7 +77,8 @@ def test_a_killed_driver_a_kill_in_mid_checkpoint_and_sigterm(undisturbed, shape
         wait_until(lambda: gan_progress(run, started), process=process)
         process.terminate()
         assert process.wait(120) == 130
-    assert run.checkpoints["gan"].latest() == support.logged_steps(run)[-1] < STEPS
+    stopped_at = run.checkpoints["gan"].latest()
+    assert stopped_at == support.logged_steps(run)[-1] < STEPS
 
     with t2igan(tmp_path, *arguments) as process:
         wait_until(lambda: process.named("ServeReplica"), process=process)
@@ -88,7 +89,7 @@ def test_a_killed_driver_a_kill_in_mid_checkpoint_and_sigterm(undisturbed, shape
     assert (
         [score["step"] for score in run.good_scores()]
         == [score["step"] for score in run.scores.read()]
-        == [40, 80, 120, 160]
+        == sorted({stopped_at, 40, 80, 120, 160})
     )
 
 

@@ -89,7 +89,8 @@ class Life:
         assert status.run == self.root.name and not run.damaged_files()
         if self.ending != "cut off":
             assert status.status == ("finished" if max(now) == STEPS else "stopped")
-            assert status.step == max(now) == run.snapshots.latest() == run.metrics.last()["step"]
+            assert status.step == max(now) == run.metrics.last()["step"]
+            assert status.step in run.snapshots.steps()  # A later one may be from before a checkpoint was lost.
             assert len(run.snapshots.steps()) <= 2
 
     def stop(self):
