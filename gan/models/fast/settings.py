@@ -18,9 +18,13 @@ class FastSettings(GanSettings):
     """Channels of the generator's coarsest maps."""
     discriminator_width: int = pydantic.Field(128, ge=8, multiple_of=8)
     """Channels of each discriminator."""
-    generator_rate: pydantic.PositiveFloat = 8e-3
+    layout_weight: pydantic.NonNegativeFloat = 0.5
+    """Weight, in the generator's loss, of the discriminator that sees the whole picture at once."""
+    matching_weight: pydantic.NonNegativeFloat = 0.3
+    """Weight of the contrastive loss by which each generated image must pick out its own caption."""
+    generator_rate: pydantic.PositiveFloat = 1e-2
     """Muon's learning rate for the generator."""
-    discriminator_rate: pydantic.PositiveFloat = 8e-3
+    discriminator_rate: pydantic.PositiveFloat = 1e-2
     """Muon's learning rate for the discriminators."""
     first_beta: float = pydantic.Field(0.0, ge=0, lt=1)
     """Adam's β₁."""

@@ -8,7 +8,8 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
-from t2igan.gan.models.fast.discriminators import build_discriminators
+from t2igan.gan.models.damsm.losses import matching_loss, sentence_scores
+from t2igan.gan.models.fast.discriminators import Discriminators
 from t2igan.gan.models.fast.generator import FastGenerator
 from t2igan.gan.models.fast.losses import discriminator_terms, generator_terms
 from t2igan.gan.models.fast.settings import FastSettings
@@ -23,6 +24,7 @@ from t2igan.gan.text.sentences import SentenceCache
 
 LEAST_RATE = 0.02  # Of the first.
 ADAM_SHARE = 0.2  # Of the rate, for what Muon leaves to Adam.
+LAYOUT_STEPS = 100  # At full weight from the start, the layout's discriminator would swamp the generator.
 
 Loss = tuple[Tensor, dict[str, Tensor]]
 
@@ -30,17 +32,18 @@ Loss = tuple[Tensor, dict[str, Tensor]]
 class FastTask(GanTask):
     config: FastSettings
     generator: FastGenerator
+    discriminators: Discriminators
     dtype = torch.float32
     compilable = "draw", "judge_both", "judge_fakes"
 
     def __init__(self, config: FastSettings, encoders: Encoders) -> None:
         self.views, self.sentences = Views(config.resolution), SentenceCache(encoders.text)
         example = self.views(torch.zeros(1, 3, config.resolution, config.resolution), torch.zeros(1, DRAWS))
-        self.judges: Any = build_discriminators(config, example)
-        super().__init__(config, encoders, FastGenerator(config, encoders.text.size), self.judges)
+        super().__init__(config, encoders, FastGenerator(config, encoders.text.size), Discriminators(config, example))
         self.frozen.append(self.views)
+        self.layout_weight = torch.tensor(config.layout_weight)
         self.networks = {
-            "discriminators": self._trainable(self.judges, config.discriminator_rate),
+            "discriminators": self._trainable(self.discriminators, config.discriminator_rate),
             "generator": self._trainable(self.generator, config.generator_rate),
         }
 
@@ -50,6 +53,13 @@ class FastTask(GanTask):
 
         betas = self.config.first_beta, self.config.second_beta
         return Trainable(module, rate, optimizer=lambda trained: Muon(trained, betas, ADAM_SHARE, self.dtype))
+
+    def to(self, device: torch.device) -> None:
+        super().to(device)
+        self.layout_weight = self.layout_weight.to(device)
+
+    def advance(self, progress: Progress) -> None:
+        self.layout_weight.fill_(self.config.layout_weight * min(1, progress.step / LAYOUT_STEPS))
 
     def expect_precision(self, dtype: torch.dtype) -> None:
         self.dtype, self.sentences = dtype, SentenceCache(self.text_encoder, dtype)
@@ -79,28 +89,31 @@ class FastTask(GanTask):
         code = self.generator.code(batch.text)
         noise = torch.randn(len(code), self.generator.noise_size, device=code.device)
         reals, fakes = self.draw(batch.pixels, code, noise, torch.rand(len(code), DRAWS, device=code.device))
-        yield Update("discriminators", *self.judge_both(reals, [x.detach() for x in fakes], code, batch.mismatched))
+        yield Update("discriminators", *self.judge_both(reals, [x.detach() for x in fakes], code, batch))
         with without_gradients(self.discriminators):
-            update = Update("generator", *self.judge_fakes(fakes, code))
+            update = Update("generator", *self.judge_fakes(fakes, code, batch))
         yield update
 
     def draw(self, pixels: Tensor, code: Tensor, noise: Tensor, draws: Tensor) -> tuple[list[Tensor], list[Tensor]]:
         """The views of real and generated images. Their networks are frozen, so one pass serves both updates."""
         return self.views(to_unit_range(pixels), draws), self.views(self.generator.draw(code, noise), draws)
 
-    def judge_both(self, reals: list[Tensor], fakes: list[Tensor], code: Tensor, mismatched: Tensor) -> Loss:
-        parts = []
-        for judge, real_view, fake_view in zip(self.judges, reals, fakes, strict=True):
+    def judge_both(self, reals: list[Tensor], fakes: list[Tensor], code: Tensor, batch: Batch) -> Loss:
+        parts, beside = [], self.discriminators.beside
+        for (judge, real_view), (_, fake_view) in zip(beside(reals), beside(fakes), strict=True):
             features = judge(real_view)
             real, wrong = judge.judge(features, code), judge.judge(features.roll(1, 0), code)
-            parts.append(discriminator_terms(real, wrong, judge.judge(judge(fake_view), code), mismatched))
-        return _total(parts)
+            parts.append(discriminator_terms(real, wrong, judge.judge(judge(fake_view), code), batch.mismatched))
+        terms = summed_by_name(parts) | {"d_matching": self._matching(reals, code, batch)}
+        return torch.stack(list(terms.values())).sum(), terms
 
-    def judge_fakes(self, fakes: list[Tensor], code: Tensor) -> Loss:
-        pairs = zip(self.judges, fakes, strict=True)
-        return _total([generator_terms(judge.judge(judge(view), code)) for judge, view in pairs])
+    def judge_fakes(self, fakes: list[Tensor], code: Tensor, batch: Batch) -> Loss:
+        pairs = self.discriminators.beside(fakes)
+        *patches, layout = (generator_terms(judge.judge(judge(view), code)) for judge, view in pairs)
+        terms = summed_by_name(patches) | {"g_layout": layout["g_unconditional"] + layout["g_conditional"]}
+        terms["g_matching"] = self._matching(fakes, code, batch)
+        loss = terms["g_unconditional"] + terms["g_conditional"] + self.layout_weight * terms["g_layout"]
+        return loss + self.config.matching_weight * terms["g_matching"], terms
 
-
-def _total(parts: list[dict[str, Tensor]]) -> Loss:
-    terms = summed_by_name(parts)
-    return torch.stack(list(terms.values())).sum(), terms
+    def _matching(self, views: list[Tensor], code: Tensor, batch: Batch) -> Tensor:
+        return matching_loss(sentence_scores(self.discriminators.matcher(views), code), batch.groups) / 2
