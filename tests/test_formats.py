@@ -14,7 +14,11 @@ from tests import support
 
 FORMATS = support.REPOSITORY / "tests" / "formats"
 RUNS = sorted(config.parent for config in FORMATS.glob("*/*/config.toml"))
-each_run = pytest.mark.parametrize("stored", RUNS, ids=lambda run: f"{run.parent.name}-{run.name}")
+SNAPSHOTS = sorted(picture.with_suffix("") for picture in FORMATS.glob("*/*.png"))  # Those of the runs, too.
+
+
+def each_of(folders):
+    return pytest.mark.parametrize("stored", folders, ids=lambda folder: f"{folder.parent.name}-{folder.name}")
 
 
 def test_todays_formats_are_among_them(cli):
@@ -25,14 +29,14 @@ def test_todays_formats_are_among_them(cli):
     assert (facts["format_version"], facts["splits"]["train"]["images"]) == (FORMAT_VERSION, 10)
 
 
-@each_run
+@each_of(SNAPSHOTS)
 def test_a_snapshot_makes_the_image_that_it_made_then(stored):
     (image,) = t2igan.load(stored).generate("a large red circle on a blue background", seed=1, same_noise=True)
     then = np.asarray(Image.open(stored.with_suffix(".png")), dtype=int)
     assert then.std() > 5 and np.abs(np.asarray(image) - then).max() <= 1
 
 
-@each_run
+@each_of(RUNS)
 def test_a_run_goes_on_from_its_checkpoint(stored, ranks, tmp_path):
     run = Run(shutil.copytree(stored, tmp_path / "run"))
     before, config = support.final_state(run), str(stored / "config.toml")

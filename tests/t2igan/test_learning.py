@@ -49,6 +49,15 @@ def test_pictures_follow_the_caption(train, preset):
 
 
 @pytest.mark.slow
+def test_the_pictures_of_fast_follow_the_caption(ranks, shape_shards, tmp_path):
+    small = ["model.resolution=32", "model.generator_width=32", "model.discriminator_width=16", "model.code_size=16"]
+    run = support.train_here(
+        ranks, tmp_path, shape_shards, "train.steps=100", "eval.every=0", preset="fast", base=small
+    )
+    assert agreement(run) > LEARNT
+
+
+@pytest.mark.slow
 def test_bf16_learns_as_fp32_does(train):
     half, full = (agreement(train("msgan-small", f"train.precision={name}")) for name in ("bf16", "fp32"))
     assert half > LEARNT and half == pytest.approx(full, abs=0.2)
