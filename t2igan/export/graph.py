@@ -15,6 +15,7 @@ from torch import Tensor, nn
 from t2igan.gan.errors import ModelError
 from t2igan.gan.nn.layers import to_pixels
 from t2igan.gan.snapshot import Snapshot
+from t2igan.shards.captions import tidy
 
 
 class Pipeline(nn.Module):
@@ -56,9 +57,12 @@ def tokens_of(tokenizer: Path, captions: list[str]) -> np.ndarray:
 def trial_captions(tokenizer: Path) -> list[str]:
     """Made of what the model can read: short, with capitals and unknown words, and too long."""
     reader, random = Tokenizer.from_file(str(tokenizer)).compile(), np.random.default_rng(0)
-    short, middle, long = (
-        reader.decode(random.integers(1, min(reader.get_vocab_size(), 5000), count).tolist()) for count in (1, 6, 600)
-    )
+
+    def words(count: int) -> str:
+        text = reader.decode(random.integers(1, min(reader.get_vocab_size(), 5000), count).tolist())
+        return tidy("".join(filter(str.isprintable, text)))  # Some of CLIP's tokens are stray bytes.
+
+    short, middle, long = map(words, (1, 6, 600))
     return [f"{short} a", f"{middle.upper()}, qxzqx's!", long]
 
 

@@ -101,6 +101,14 @@ def test_the_tokenizer_gives_the_encoders_ids(encoder_and_tokenizer, caption):
     assert theirs == ours + [0] * (len(theirs) - len(ours))
 
 
+def test_the_trial_captions_are_read_alike(encoder_and_tokenizer, tmp_path):
+    encoder, _ = encoder_and_tokenizer
+    content = TEXT_ENCODERS[encoder.description()["kind"]].tokenizer_file(encoder)
+    (file := tmp_path / "tokenizer.json").write_text(json.dumps(content))
+    trials = graph.trial_captions(file)
+    assert graph.tokens_of(file, trials).tolist() == encoder.inputs(trials).tolist()
+
+
 def test_a_trained_model_draws_the_same_images(exported, trained):
     assert_same_images(trained.best_snapshot(), exported)
 
