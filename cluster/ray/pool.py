@@ -19,6 +19,7 @@ from t2igan.cluster.ray import internals, nodes
 from t2igan.cluster.ray.connection import travelling_environment
 from t2igan.cluster.ray.placement import Placement, Placer, Training
 from t2igan.cluster.run.config.evaluation import EvalConfig
+from t2igan.gan import plugins
 
 IDLE_SECONDS = 120
 LOOK_AROUND_SECONDS = 3
@@ -42,6 +43,7 @@ class Scorer:
         from t2igan.cluster.evaluation.features import FeatureWorker
         from t2igan.cluster.evaluation.guest import GuestWorker
 
+        plugins.load_sources(plugins.inherited())  # A chunk may name their classes, and is unpickled before the call.
         torch.set_num_threads(machine.cores())
         self.worker = GuestWorker() if trainers_gpu else FeatureWorker()
 
