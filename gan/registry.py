@@ -25,7 +25,8 @@ class AbsentModel(GanConfig):
 
 def register_model[C: type[GanConfig]](model: C) -> C:
     """Decorates a config. The default of its `name` is what `model.name` takes."""
-    if not isinstance(name := model.model_fields["name"].default, str):
+    config: type[GanConfig] = model
+    if not isinstance(name := config.model_fields["name"].default, str):
         raise ModelError(f'{model.__name__} needs a name, as in `name: str = "mine"`.')
     MODELS.add(name, model)
     # By name, because another process can import a plug-in's module only through the registry.

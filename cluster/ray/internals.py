@@ -113,7 +113,7 @@ def lean_trainer(stall_seconds: float) -> Iterator[Any]:
     unwanted: list[type] = [DatasetsCallback]  # It starts an actor for Ray data sets that we do not pass.
     if not get_dashboard_url():  # The clean-up actor would ask for it every second, and flood the log.
         unwanted.append(PlacementGroupCleanerCallback)
-    here = NodeAffinitySchedulingStrategy(ray.get_runtime_context().get_node_id(), soft=False)
+    here: Any = NodeAffinitySchedulingStrategy(ray.get_runtime_context().get_node_id(), soft=False)
     actor = ray.remote(num_cpus=0, max_restarts=-1, scheduling_strategy=here, runtime_env={"env_vars": settings})
     controllers: Any = actor(_Controllers).remote()
 
@@ -131,7 +131,7 @@ def lean_trainer(stall_seconds: float) -> Iterator[Any]:
             return [callback for callback in super()._create_default_callbacks() if type(callback) not in unwanted]
 
         def _initialize_and_run_controller(self, **arguments: Any) -> Any:
-            arguments["scaling_policy"] = WithoutRequests(self.scaling_config)
+            arguments["scaling_policy"] = WithoutRequests(self.scaling_config)  # type: ignore[arg-type]
             return ray.get(controllers.run.remote(**arguments))
 
     try:
@@ -188,7 +188,7 @@ class AutoscalerAnswer:
         return (True, answer) if len(self._rounds) == 3 else (False, None)
 
     def _from_version_2(self) -> tuple[float, bool | None]:
-        from ray.core.generated.autoscaler_pb2 import GetClusterStatusReply
+        from ray.core.generated.autoscaler_pb2 import GetClusterStatusReply  # type: ignore[attr-defined]
 
         state = GetClusterStatusReply.FromString(self._gcs.get_cluster_status(timeout_s=30)).autoscaling_state
         refused = any(self._id in request.details for request in state.infeasible_gang_resource_requests)

@@ -5,6 +5,7 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 from torch.nn import functional as F
+from torch.nn.grad import conv2d_input, conv2d_weight
 
 from t2igan.gan.nn import winograd
 
@@ -121,8 +122,8 @@ class _TiledTransposed(torch.autograd.Function):
 def _differentiable_gradients(output: Tensor, inputs: Tensor, weight: Tensor, stride: int) -> tuple[Tensor, Tensor]:
     output, inputs, weight = _first(output), _first(inputs), _first(weight)
     return (
-        _last(nn.grad.conv2d_input(inputs.shape, weight, output, stride, padding=1)),
-        _last(nn.grad.conv2d_weight(inputs, weight.shape, output, stride, padding=1)),
+        _last(conv2d_input(inputs.shape, weight, output, stride, padding=1)),
+        _last(conv2d_weight(inputs, weight.shape, output, stride, padding=1)),
     )
 
 

@@ -7,10 +7,8 @@ from typing import Any
 
 import torch
 
-_BACKENDS: list[Any] = [
-    *(torch.backends.cuda.matmul, torch.backends.cudnn.conv, torch.backends.cudnn.rnn),
-    *(torch.backends.mkldnn.matmul, torch.backends.mkldnn.conv, torch.backends.mkldnn.rnn),
-]
+_all: Any = torch.backends
+_BACKENDS = _all.cuda.matmul, _all.cudnn.conv, _all.cudnn.rnn, _all.mkldnn.matmul, _all.mkldnn.conv, _all.mkldnn.rnn
 _lock = threading.Lock()
 _earlier: list[list[str]] = []  # The settings are the whole process's, so the last thread to leave restores them.
 

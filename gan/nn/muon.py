@@ -39,11 +39,15 @@ class Muon(torch.optim.Optimizer):
         self, module: nn.Module, betas: tuple[float, float], adam_share: float, dtype: torch.dtype = torch.float32
     ) -> None:
         """Adam's rate is `adam_share` of Muon's. `dtype` is that of the matrix products."""
-        by_shape, others = defaultdict(list), []
+        by_shape: dict[torch.Size, list[Tensor]] = defaultdict(list)
+        others: list[Tensor] = []
         for parameter in module.parameters():
             is_matrix = parameter.ndim > 1 and min(parameter.shape[:2]) >= MIN_SIDE
             (by_shape[parameter.shape] if is_matrix else others).append(parameter)
-        groups = [{"params": others, "rate_scale": adam_share}, *({"params": alike} for alike in by_shape.values())]
+        groups: list[dict[str, Any]] = [
+            {"params": others, "rate_scale": adam_share},
+            *({"params": alike} for alike in by_shape.values()),
+        ]
         super().__init__(groups, {"lr": 1e-3})
         self.betas, self.dtype = betas, dtype
 

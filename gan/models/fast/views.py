@@ -33,8 +33,9 @@ class Views(nn.Module):
         super().__init__()
         self.side = min(resolution, SIDE)
         self.resnet = FeatureMaps(weights.RESNET18, [1, 2, 3])
-        self.dino: Any = pretrained(weights.DINO, img_size=self.side)
-        self.dino.prune_intermediate_layers(DINO_LAYERS)
+        dino: Any = pretrained(weights.DINO, img_size=self.side)
+        dino.prune_intermediate_layers(DINO_LAYERS)
+        self.dino = dino
         self.eval().requires_grad_(False)
 
     def forward(self, images: Tensor, draws: Tensor) -> list[Tensor]:
