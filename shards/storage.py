@@ -25,7 +25,7 @@ def locate(location: Location) -> UPath:
         return UPath(Path(url).expanduser().resolve())
     url = remote.without_login(url)
     store, path = remote.Store(url), UPath(url)
-    path._fs_cached = store  # type: ignore[assignment]
+    path._fs_cached = store
     return path
 
 
