@@ -59,6 +59,7 @@ def test_of_a_run_that_exists_it_counts_what_is_left_and_changes_nothing(try_out
 
 
 @pytest.mark.parametrize(("precision", "mend"), [("fp32", "Upgrade PyTorch"), ("bf16", "with train.precision=fp32")])
+@pytest.mark.slow
 def test_a_kernel_with_a_wrong_gradient_is_found(try_out, trained, precision, mend):
     def faulty(layer, features, right=UpConv.forward):
         output = right(layer, features)

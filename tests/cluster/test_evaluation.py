@@ -81,6 +81,7 @@ def test_real_features_are_cached_by_content(folders, extract, tmp_path):
     assert score_folder(extract, *folders).fid != approx(first)
 
 
+@pytest.mark.slow
 def test_statistics_are_recorded_and_must_be_of_the_same_extractor(folders, extract, tmp_path):
     file = tmp_path / "real.npz"
     direct = evaluate(images=folders[0], reference=folders[1], extractor="torchvision", save_statistics=file)
@@ -125,6 +126,7 @@ def test_a_plug_in_adds_a_measure_with_a_judge_of_its_own(trained, tmp_path):
     assert f"{'Redness':<20}{red:.4g}" in printed.splitlines()
 
 
+@pytest.mark.slow
 def test_the_protocols_make_images_as_the_papers_code_does(trained, folders, extract, tmp_path):
     evaluate(images=folders[0], reference=folders[1], extractor="torchvision", save_statistics=tmp_path / "real.npz")
     dataset, config = trained.dataset(), EvalConfig(extractor="torchvision")

@@ -76,6 +76,7 @@ def test_an_open_tensorboard_forgets_the_steps_that_were_taken_again(tmp_path):
     assert board.Scalars("system/memory_bytes")[0].value == 8
 
 
+@pytest.mark.slow
 def test_events_in_an_object_store_are_readable_while_the_run_goes_on(s3, tmp_path):
     mirror = Mirror(run := Run(f"{s3}/events"))
     for step in 1, 2:

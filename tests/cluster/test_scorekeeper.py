@@ -27,6 +27,7 @@ def keep_scores(run, evaluator, *sets):
     return read_status(run)
 
 
+@pytest.mark.slow
 def test_a_failed_score_is_retried_then_shown_then_made_up_for(trained, extract, tmp_path):
     run, failures = Run(shutil.copytree(trained.root, tmp_path / "run")), []
     whole = (tensors := run.snapshots[6] / "tensors.safetensors").read_bytes()
@@ -58,6 +59,7 @@ def test_the_best_is_chosen_without_the_test_split_and_then_scored_on_it(trained
     assert best["test"] == support.about(evaluate(run.root)) and not Backlog(run, run.dataset())
 
 
+@pytest.mark.slow
 def test_other_conditions_score_the_kept_snapshots_again_before_any_is_pruned(trained, extract, tmp_path, one_attempt):
     run = Run(shutil.copytree(trained.root, tmp_path / "run"))
     keep_scores(run, Collector(extract))

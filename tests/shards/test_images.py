@@ -122,6 +122,7 @@ def test_any_crop_of_any_shape_lies_inside_the_picture(width, height, x, y):
     assert crop.shape == (16, 16, 3) and crop.min() > 250
 
 
+@pytest.mark.slow
 def test_the_loader_needs_no_library_that_only_prepare_uses(shape_shards):
     program = """
 import sys

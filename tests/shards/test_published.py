@@ -138,6 +138,7 @@ def test_a_pickle_cannot_run_code(tmp_path):
         ("webdataset", "webdataset", 28, 4, 0),
     ],
 )
+@pytest.mark.slow
 def test_the_real_samples(real_shards, name, layout, train, test, classes):
     dataset = Dataset(real_shards(name, 64))
     manifest = dataset.manifest

@@ -84,6 +84,7 @@ def test_the_commands_in_the_readme(shape_source, tmp_path):
 
 
 @pytest.mark.parametrize("moment", ["starting", "training"])
+@pytest.mark.slow
 def test_ctrl_c_saves_and_leaves_no_process(moment, trained, shape_shards, tmp_path):
     run = Run(tmp_path / "run")
     sets = "train.steps=100000", "checkpoint.every=0", "eval.every=10000", f"encoder.path={trained.root}"

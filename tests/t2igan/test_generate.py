@@ -176,6 +176,7 @@ PPAN = "model.resolution=32", "model.stages=2"
 @pytest.mark.parametrize(
     ("preset", "encoder"), [("msgan-small", "clip"), ("ppan-small", "clip"), ("ppan-small", "damsm")]
 )
+@pytest.mark.slow
 def test_each_model_takes_each_encoder(ranks, shape_shards, tmp_path, preset, encoder):
     sets = *PPAN, f"encoder.kind={encoder}", "train.steps=2", "train.batch_size=2"
     model = t2igan.load(support.train_here(ranks, tmp_path / "run", shape_shards, *sets, preset=preset).root)

@@ -64,6 +64,7 @@ def test_bf16_learns_as_fp32_does(train):
 
 
 @pytest.mark.parametrize("preset", MODELS)
+@pytest.mark.slow
 def test_they_do_not_when_the_text_is_cut_off_from_the_generator(train, preset, monkeypatch):
     def generate(task, text, noise, connected=GanTask.generate):
         return connected(task, Text(*map(torch.zeros_like, text[:2]), text.word_weights), noise)

@@ -116,6 +116,7 @@ def test_off_loopback_a_token_is_needed_and_enforced(guarded_server, trained):
     assert requests.post(f"{guarded_server}/generate", json={"captions": ["red"]}).status_code == 401
 
 
+@pytest.mark.slow
 def test_an_abandoned_score_stops(server):
     def is_busy():
         return requests.post(f"{server}/score", json={"samples": 2}).status_code == 429
@@ -202,6 +203,7 @@ def test_the_playground_names_a_mistake_and_shows_no_earlier_pictures(generate):
         assert notes.startswith(message) and not labels
 
 
+@pytest.mark.slow
 def test_the_examples_of_the_api_page_can_be_sent_and_copied(guarded_server, page):
     page.set_viewport_size({"width": 360, "height": 740})
     page.goto(f"{guarded_server}/docs")
