@@ -1,10 +1,11 @@
-"""A small discriminator for each view of an image, one for its whole layout, and a matcher of captions."""
+"""A small discriminator for each view of an image, one for its whole layout, and two matchers."""
 
 import torch
 from torch import Tensor, nn
 from torch.nn import functional as F
 from torch.nn.utils.parametrizations import spectral_norm
 
+from t2igan.gan.models.damsm.losses import matching_loss, sentence_scores
 from t2igan.gan.models.fast.settings import FastSettings
 from t2igan.gan.nn.convolution import Conv
 from t2igan.gan.nn.layers import conv3x3, norm_leaky
@@ -25,16 +26,17 @@ class Placed(nn.Module):
 
 
 class Matcher(nn.Module):
-    """Maps an image to its caption's code, from its coarse colours and its mean deepest features."""
+    """The contrastive loss of telling each image's own vector by its coarse colours and mean deepest features."""
 
-    def __init__(self, channels: int, code_size: int) -> None:
+    def __init__(self, channels: int, size: int) -> None:
         super().__init__()
-        self.project = nn.Linear(channels + 3 * PALETTE_SIDE**2, code_size)
+        self.project = nn.Linear(channels + 3 * PALETTE_SIDE**2, size)
 
-    def forward(self, views: list[Tensor]) -> Tensor:
+    def forward(self, views: list[Tensor], vectors: Tensor, groups: Tensor) -> Tensor:
         thumbnail, deepest = views[0], views[-1].float().mean(dim=(2, 3))
         palette = PALETTE_GAIN * F.avg_pool2d(thumbnail, thumbnail.shape[-1] // PALETTE_SIDE).flatten(1)
-        return self.project(torch.cat([F.layer_norm(deepest, deepest.shape[1:]), palette], dim=1))
+        guesses = self.project(torch.cat([F.layer_norm(deepest, deepest.shape[1:]), palette], dim=1))
+        return matching_loss(sentence_scores(guesses, vectors), groups) / 2
 
 
 class Discriminators(nn.Module):
@@ -68,7 +70,8 @@ class Discriminators(nn.Module):
         to_two = [_halving(wide, wide) for _ in range(side.bit_length() - 2)]
         layout = Conv(shapes[-1], wide, 1, bias=False), *to_two, conv3x3(wide, wide)
         self.layout = discriminator([*map(norm_leaky, layout)], wide)
-        self.matcher = Matcher(shapes[-1], config.code_size)
+        self.caption_matcher = Matcher(shapes[-1], config.code_size)
+        self.noise_matcher = Matcher(shapes[-1], config.noise_size)
 
     def beside(self, views: list[Tensor]) -> list[tuple[PatchDiscriminator, Tensor]]:
         """Each discriminator with its view. That of the layout comes last."""

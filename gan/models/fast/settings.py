@@ -22,6 +22,8 @@ class FastSettings(GanSettings):
     """Weight, in the generator's loss, of the discriminator that sees the whole picture at once."""
     matching_weight: pydantic.NonNegativeFloat = 0.3
     """Weight of the contrastive loss by which each generated image must pick out its own caption."""
+    variety_weight: pydantic.NonNegativeFloat = 0.5
+    """Weight of the same for its own noise. Without it, a caption comes to give one picture whatever the seed."""
     generator_rate: pydantic.PositiveFloat = 1e-2
     """Muon's learning rate for the generator."""
     discriminator_rate: pydantic.PositiveFloat = 1e-2

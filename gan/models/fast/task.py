@@ -8,7 +8,6 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
-from t2igan.gan.models.damsm.losses import matching_loss, sentence_scores
 from t2igan.gan.models.fast.discriminators import Discriminators
 from t2igan.gan.models.fast.generator import FastGenerator
 from t2igan.gan.models.fast.losses import discriminator_terms, generator_terms
@@ -17,7 +16,7 @@ from t2igan.gan.models.fast.uncaptioned import ImageSentences
 from t2igan.gan.models.fast.views import DRAWS, Views
 from t2igan.gan.nn.layers import to_unit_range
 from t2igan.gan.nn.muon import Muon
-from t2igan.gan.task import Batch, GanTask, Progress, Trainable, Update, summed_by_name, without_gradients
+from t2igan.gan.task import Batch, GanTask, Progress, Trainable, Update, summed_by_name, weighted_sum, without_gradients
 from t2igan.gan.text.encoder import Text
 from t2igan.gan.text.pair import Encoders
 from t2igan.gan.text.sentences import SentenceCache
@@ -89,31 +88,34 @@ class FastTask(GanTask):
         code = self.generator.code(batch.text)
         noise = torch.randn(len(code), self.generator.noise_size, device=code.device)
         reals, fakes = self.draw(batch.pixels, code, noise, torch.rand(len(code), DRAWS, device=code.device))
-        yield Update("discriminators", *self.judge_both(reals, [x.detach() for x in fakes], code, batch))
+        yield Update("discriminators", *self.judge_both(reals, [x.detach() for x in fakes], code, noise, batch))
         with without_gradients(self.discriminators):
-            update = Update("generator", *self.judge_fakes(fakes, code, batch))
+            update = Update("generator", *self.judge_fakes(fakes, code, noise, batch))
         yield update
 
     def draw(self, pixels: Tensor, code: Tensor, noise: Tensor, draws: Tensor) -> tuple[list[Tensor], list[Tensor]]:
         """The views of real and generated images. Their networks are frozen, so one pass serves both updates."""
         return self.views(to_unit_range(pixels), draws), self.views(self.generator.draw(code, noise), draws)
 
-    def judge_both(self, reals: list[Tensor], fakes: list[Tensor], code: Tensor, batch: Batch) -> Loss:
+    def judge_both(self, reals: list[Tensor], fakes: list[Tensor], code: Tensor, noise: Tensor, batch: Batch) -> Loss:
         parts, beside = [], self.discriminators.beside
         for (judge, real_view), (_, fake_view) in zip(beside(reals), beside(fakes), strict=True):
             features = judge(real_view)
             real, wrong = judge.judge(features, code), judge.judge(features.roll(1, 0), code)
             parts.append(discriminator_terms(real, wrong, judge.judge(judge(fake_view), code), batch.mismatched))
-        terms = summed_by_name(parts) | {"d_matching": self._matching(reals, code, batch)}
+        terms = summed_by_name(parts) | {"d_variety": self._variety(fakes, noise)}
+        terms["d_matching"] = self.discriminators.caption_matcher(reals, code, batch.groups)
         return torch.stack(list(terms.values())).sum(), terms
 
-    def judge_fakes(self, fakes: list[Tensor], code: Tensor, batch: Batch) -> Loss:
+    def judge_fakes(self, fakes: list[Tensor], code: Tensor, noise: Tensor, batch: Batch) -> Loss:
         pairs = self.discriminators.beside(fakes)
         *patches, layout = (generator_terms(judge.judge(judge(view), code)) for judge, view in pairs)
         terms = summed_by_name(patches) | {"g_layout": layout["g_unconditional"] + layout["g_conditional"]}
-        terms["g_matching"] = self._matching(fakes, code, batch)
-        loss = terms["g_unconditional"] + terms["g_conditional"] + self.layout_weight * terms["g_layout"]
-        return loss + self.config.matching_weight * terms["g_matching"], terms
+        terms["g_matching"] = self.discriminators.caption_matcher(fakes, code, batch.groups)
+        terms["g_variety"] = self._variety(fakes, noise)
+        weights = {"g_unconditional": 1.0, "g_conditional": 1.0}
+        weights |= {"g_matching": self.config.matching_weight, "g_variety": self.config.variety_weight}
+        return weighted_sum(terms, weights) + self.layout_weight * terms["g_layout"], terms
 
-    def _matching(self, views: list[Tensor], code: Tensor, batch: Batch) -> Tensor:
-        return matching_loss(sentence_scores(self.discriminators.matcher(views), code), batch.groups) / 2
+    def _variety(self, fakes: list[Tensor], noise: Tensor) -> Tensor:
+        return self.discriminators.noise_matcher(fakes, noise, torch.arange(len(noise), device=noise.device))
