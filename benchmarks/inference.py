@@ -16,11 +16,12 @@ from PIL import Image
 
 import t2igan
 from benchmarks.measure import ON_GPU, T2IGAN, Clock, Row, compared, interleaved, take_turns, timed
-from benchmarks.training import Case
+from benchmarks.training import DEVICE, Case
 from t2igan.cluster import machine
 from t2igan.cluster.check.plain import plain_models
 from t2igan.cluster.run import admission
 from t2igan.cluster.run.directory import Run, write_files
+from t2igan.cluster.trainer.precision import has_bf16
 from t2igan.gan.files import bundle
 from t2igan.gan.scores.extractors import Extractor
 from t2igan.gan.snapshot import Snapshot
@@ -79,12 +80,14 @@ def untrained_snapshot(case: Case, folder: Path) -> list[str]:
 
 def generating(case: Case, scratch: Path, rounds: int) -> Iterator[Row]:
     captions = untrained_snapshot(case, folder := scratch / case.model)
-    loops = {"fp32": _generate, "bf16": functools.partial(_generate, precision="bf16")}
-    loops |= {"plain": _generate_plainly, "serve": _serve}
+    loops = {"fp32": _generate, "plain": _generate_plainly, "serve": _serve}
+    if has_bf16(DEVICE):  # Emulated, it takes minutes.
+        loops["bf16"] = functools.partial(_generate, precision="bf16")
     contenders = {name: functools.partial(loop, folder, captions) for name, loop in loops.items()}
     rates = {name: result.rate for name, result in take_turns(contenders, rounds, lambda _: False).items()}
     yield compared(f"generate {case.model}, against plain: images/s", rates["fp32"], rates["plain"])
-    yield compared("  with --precision bf16", rates["bf16"], rates["plain"])
+    if "bf16" in rates:
+        yield compared("  with --precision bf16", rates["bf16"], rates["plain"])
     yield compared(f"  serve to {CLIENTS} clients, against generate", rates["serve"], rates["fp32"])
 
 
