@@ -1,7 +1,9 @@
 """Asks the autoscaler for nodes with a placement group. `request_resources` is one value that all runs would share."""
 
+import contextlib
 import threading
 import time
+from collections.abc import Callable
 
 from ray.util import placement_group, placement_group_table, remove_placement_group
 
@@ -28,16 +30,25 @@ class Demand:
             return True
         return False if not has_looked and time.monotonic() - self._asked > ANSWER_SECONDS else answer
 
-    def withdraw(self) -> None:
+    def close(self) -> None:
         remove_placement_group(self._group)
 
 
-def can_be_met(bundle: dict[str, float], count: int, stop: threading.Event) -> bool:
-    demand = Demand(bundle, count)
-    try:
-        while (answer := demand.will_be_met()) is None:
-            if stop.wait(0.25):
-                raise Stopped
-        return answer
-    finally:
-        demand.withdraw()
+def can_grow(bundle: dict[str, float], lacking: Callable[[], int], stop: threading.Event) -> bool:
+    """Whether the cluster has all that is wanted, or the autoscaler would add it. Asking may start the nodes.
+
+    `lacking()` is how many bundles to ask for, or 0 once the nodes are there.
+    """
+    while count := lacking():
+        with contextlib.closing(Demand(bundle, count)) as demand:
+            while (answer := demand.will_be_met()) is None:
+                _pause(stop)
+            if not demand.is_met():
+                return answer
+        _pause(stop)  # It may have been met by what another job let go, with no new node. So look again.
+    return True
+
+
+def _pause(stop: threading.Event) -> None:
+    if stop.wait(0.25):
+        raise Stopped

@@ -45,18 +45,22 @@ def free_slots(on_gpu: bool) -> int:
 
 def could_offer(resource: str, stop: threading.Event | None = None) -> bool:
     """Whether a node has it, or the autoscaler would add one that has. Asking may start that node."""
-    if ray.cluster_resources().get(resource):
-        return True
-    return not is_embedded() and demand.can_be_met({resource: 0.001}, 1, stop or threading.Event())
+    return _could_have({resource: 0.001}, lambda: int(not ray.cluster_resources().get(resource)), stop)
+
+
+def _could_have(bundle: dict[str, float], lacking: Callable[[], int], stop: threading.Event | None) -> bool:
+    return not lacking() if is_embedded() else demand.can_grow(bundle, lacking, stop or threading.Event())
 
 
 def choose_gpus(config: TrainConfig, needed: int, stop: threading.Event | None = None) -> bool:
     """Whether to train on GPUs. Refuses if the cluster, at the autoscaler's limit, cannot hold the `needed` workers."""
 
     def could_hold(count: int, on_gpu: bool) -> bool:
-        if (missing := count - worker_slots(on_gpu)) <= 0 or is_embedded():
-            return missing <= 0
-        return demand.can_be_met(worker_bundle(on_gpu), missing + free_slots(on_gpu), stop or threading.Event())
+        def lacking() -> int:
+            missing = count - worker_slots(on_gpu)
+            return missing + free_slots(on_gpu) if missing > 0 else 0  # Else the free ones would meet the demand.
+
+        return _could_have(worker_bundle(on_gpu), lacking, stop)
 
     on_gpu = config.device == "gpu" or (config.device == "auto" and could_hold(1, on_gpu=True))
     if not could_hold(needed, on_gpu):

@@ -37,7 +37,7 @@ class Room:
     def close(self) -> None:
         """Lets go of what is held for the workers, so that they can take it."""
         if self._demand:
-            self._demand.withdraw()
+            self._demand.close()
         self._demand, self._aim = None, 0
 
     def _fitting(self) -> int:

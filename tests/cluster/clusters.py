@@ -71,5 +71,8 @@ class Cluster:
         wait_until(lambda: "Ray runtime started" in process.output(), 300, process)
 
     def ask(self, expression, before=""):
-        script = f"import json, ray\nray.init('{HEAD}')\n{before}\nprint(json.dumps({expression}))"
-        return json.loads(self.start(sys.executable, "-c", script).succeeds().splitlines()[-1])
+        answer = self.folder / "answer.json"  # Not printed: Ray adds lines of its own at any time.
+        script = f"import json, pathlib, ray\nray.init('{HEAD}')\n{before}\n"
+        script += f"pathlib.Path('{answer}').write_text(json.dumps({expression}))"
+        self.start(sys.executable, "-c", script).succeeds()
+        return json.loads(answer.read_text())

@@ -16,9 +16,10 @@ PROVIDER = "ray.autoscaler._private.fake_multi_node.node_provider.FakeMultiNodeP
 HEAD_ID = "f" * 51 + "00000"  # The provider knows its head by this.
 NODE = {"CPU": 1, "GPU": 1, "object_store_memory": 10**8}
 QUESTIONS = """
-import time
+import threading, time
 from t2igan.cluster.errors import RunError
 from t2igan.cluster.ray import nodes
+from t2igan.cluster.ray.demand import Demand
 from t2igan.cluster.ray.room import Room
 from t2igan.cluster.run.config.train import TrainConfig
 
@@ -39,6 +40,12 @@ ours, theirs = (Room(TrainConfig(workers=count, min_workers=count, group_size=2)
 ours.for_more_than(0), theirs.for_more_than(0), theirs.close()
 count = grown(ours)
 ours.close()
+
+# Another job holds both GPUs, and lets go while we ask for a third. Its GPUs must not pass for new ones.
+held = Demand(nodes.worker_bundle(True), 2)
+while nodes.free_slots(True) or not held.is_met():
+    time.sleep(0.25)
+threading.Timer(0.5, held.close).start()
 """
 
 
