@@ -143,11 +143,11 @@ class GanTask(Task):
     def expect_precision(self, dtype: torch.dtype) -> None:
         """Follows `to`. Steps run under autocast to this type, but `text_input` does not."""
 
-    def fit_captions(self, captions: list[str]) -> None:
-        """A new run shows the task some training captions, the same on every worker, once it has its first weights."""
+    def fit(self, captions: list[str], images: Iterable[Tensor]) -> None:
+        """A new run shows the task some training data, the same on every worker, once it has its first weights.
 
-    def fit_images(self, batches: Iterable[Tensor]) -> None:
-        """In place of `fit_captions`, for images without any."""
+        `captions` is empty if the data has none. `images` are batches of pixels, read only as they are asked for.
+        """
 
     def encode(self, text_input: Tensor) -> Text:
         return self.text_encoder(text_input)

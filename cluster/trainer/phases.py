@@ -3,6 +3,7 @@
 import contextlib
 from collections.abc import Callable, Generator, Iterator
 from dataclasses import dataclass
+from typing import Any
 
 import torch
 from torch import Tensor
@@ -181,11 +182,13 @@ class GanPhase(Phase):
         if vocabulary and (omissions := describe_omissions(vocabulary, worker.dataset.captions("train"))):
             worker.say(omissions)
         numbers = range(min(CALIBRATION_IMAGES, worker.dataset.manifest.splits["train"].captions))
-        batch = worker.ranks.from_leader(lambda: fixed_batch(worker.dataset, "train", numbers, self._input_resolution))
-        if worker.dataset.manifest.captioned:
-            self.task.fit_captions(batch.captions)
-        else:
-            self.task.fit_images(pixels_on(worker.ranks.device, batch.images).split(MIN_CALIBRATION_BATCH))
+
+        def shown(numbers: range, resolution: int | None = None) -> Any:
+            return worker.ranks.from_leader(lambda: fixed_batch(worker.dataset, "train", numbers, resolution))
+
+        parts = (numbers[start : start + MIN_CALIBRATION_BATCH] for start in numbers[::MIN_CALIBRATION_BATCH])
+        images = (pixels_on(worker.ranks.device, shown(part, worker.config.model.resolution).images) for part in parts)
+        self.task.fit(shown(numbers).captions if worker.dataset.manifest.captioned else [], images)
 
     @property
     def _input_resolution(self) -> int | None:

@@ -1,4 +1,4 @@
-"""A small discriminator for each view of an image, one for its whole layout, and two matchers."""
+"""A small discriminator for each view of an image, and what judges the image as a whole."""
 
 import torch
 from torch import Tensor, nn
@@ -6,7 +6,9 @@ from torch.nn import functional as F
 from torch.nn.utils.parametrizations import spectral_norm
 
 from t2igan.gan.models.damsm.losses import matching_loss, sentence_scores
+from t2igan.gan.models.fast.moments import Moments
 from t2igan.gan.models.fast.settings import FastSettings
+from t2igan.gan.models.fast.views import Seen
 from t2igan.gan.nn.convolution import Conv
 from t2igan.gan.nn.layers import conv3x3, norm_leaky
 from t2igan.gan.nn.patches import PatchDiscriminator
@@ -32,50 +34,43 @@ class Matcher(nn.Module):
         super().__init__()
         self.project = nn.Linear(channels + 3 * PALETTE_SIDE**2, size)
 
-    def forward(self, views: list[Tensor], vectors: Tensor, groups: Tensor) -> Tensor:
-        thumbnail, deepest = views[0], views[-1].float().mean(dim=(2, 3))
+    def forward(self, views: Seen, vectors: Tensor, groups: Tensor) -> Tensor:
+        thumbnail, deepest = views.thumbnail, views.shapes[-1].float().mean(dim=(2, 3))
         palette = PALETTE_GAIN * F.avg_pool2d(thumbnail, thumbnail.shape[-1] // PALETTE_SIDE).flatten(1)
         guesses = self.project(torch.cat([F.layer_norm(deepest, deepest.shape[1:]), palette], dim=1))
         return matching_loss(sentence_scores(guesses, vectors), groups) / 2
 
 
 class Discriminators(nn.Module):
-    def __init__(self, config: FastSettings, views: list[Tensor]) -> None:
+    def __init__(self, config: FastSettings, views: Seen) -> None:
         super().__init__()
-        wide, narrow, side = config.discriminator_width, config.discriminator_width * 3 // 4, views[-1].shape[-1]
-        _, fine, middle, coarse, *shapes = (view.shape[1] for view in views)
+        wide, narrow = config.discriminator_width, config.discriminator_width * 3 // 4
+        fine, middle, coarse = (view.shape[1] for view in views.textures)
+        _, channels, side, _ = views.shapes[-1].shape
 
-        def discriminator(layers: list[nn.Module], width: int) -> PatchDiscriminator:
-            made = PatchDiscriminator(nn.Sequential(*layers), width, config.code_size)
-            for layer in list(made.modules()):
-                if isinstance(layer, nn.Conv2d | nn.Linear):
-                    spectral_norm(layer)
-            return made
+        def for_shape() -> list[nn.Module]:
+            conv, norm, activation = norm_leaky(Conv(channels, wide, 1, bias=False)).children()
+            return [conv, norm, Placed(wide, side), activation, norm_leaky(conv3x3(wide, wide))]
 
         # BatchNorm would hide a colour cast from the thumbnail's discriminator.
         steps = (3, narrow // 2), (narrow // 2, narrow), (narrow, wide)
-        patches = [discriminator([nn.Sequential(Conv(*step, 4, 2, 1), nn.LeakyReLU(0.2)) for step in steps], wide)]
-        for textures in (
-            (_halving(fine, wide // 2), _halving(wide // 2, narrow)),
-            (_halving(middle, narrow), conv3x3(narrow, narrow)),
-            (conv3x3(coarse, narrow), _halving(narrow, narrow)),
-        ):
-            patches.append(discriminator([*map(norm_leaky, textures)], narrow))
-        for channels in shapes:
-            conv, norm, activation = norm_leaky(Conv(channels, wide, 1, bias=False)).children()
-            placed = [conv, norm, Placed(wide, side), activation, norm_leaky(conv3x3(wide, wide))]
-            patches.append(discriminator(placed, wide))
-        self.patches = nn.ModuleList(patches)
-
-        to_two = [_halving(wide, wide) for _ in range(side.bit_length() - 2)]
-        layout = Conv(shapes[-1], wide, 1, bias=False), *to_two, conv3x3(wide, wide)
-        self.layout = discriminator([*map(norm_leaky, layout)], wide)
-        self.caption_matcher = Matcher(shapes[-1], config.code_size)
-        self.noise_matcher = Matcher(shapes[-1], config.noise_size)
-
-    def beside(self, views: list[Tensor]) -> list[tuple[PatchDiscriminator, Tensor]]:
-        """Each discriminator with its view. That of the layout comes last."""
-        return [*zip(self.patches, views, strict=True), (self.layout, views[-1])]  # type: ignore[list-item]
+        for_colour = [nn.Sequential(Conv(*step, 4, 2, 1), nn.LeakyReLU(0.2)) for step in steps]
+        trunks = [for_colour, *(for_shape() for _ in views.shapes)]
+        self.captioned = nn.ModuleList(PatchDiscriminator(nn.Sequential(*x), wide, config.code_size) for x in trunks)
+        # A crop may show only background, so these get no caption.
+        self.textures = nn.ModuleList(
+            nn.Sequential(*map(norm_leaky, convs), Conv(narrow, 1, 1))
+            for convs in (
+                (_halving(fine, wide // 2), _halving(wide // 2, narrow)),
+                (_halving(middle, narrow), conv3x3(narrow, narrow)),
+                (conv3x3(coarse, narrow), _halving(narrow, narrow)),
+            )
+        )
+        for layer in list(self.modules()):
+            if isinstance(layer, nn.Conv2d | nn.Linear):
+                spectral_norm(layer)
+        self.matcher = Matcher(channels, config.code_size)
+        self.moments = nn.ModuleList(Moments(summary.shape[1]) for summary in views.summaries)
 
 
 def _halving(inputs: int, outputs: int) -> nn.Conv2d:

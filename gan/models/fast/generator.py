@@ -5,6 +5,7 @@ from torch import Tensor, nn
 from torch.nn import functional as F
 
 from t2igan.gan.generator import Generated, Generator
+from t2igan.gan.models.fast.moments import half_whitening
 from t2igan.gan.models.fast.settings import FastSettings
 from t2igan.gan.nn.convolution import UpConv
 from t2igan.gan.nn.layers import ChannelGLU, FirstMap, conv3x3, in_float32, resize
@@ -14,6 +15,7 @@ STYLE_SIZE = 256
 EIGHTHS = {4: 8, 8: 8, 16: 5, 32: 4, 64: 2, 128: 1, 256: 1}  # Of `generator_width`, by the side of the map.
 MAX_DEEP_SIDE = 16  # Layers are cheap up to here, so each size gets a second one.
 SKETCH_SIDE = 32
+CODE_GAIN = 0.7  # The code is longer than the noise, and would drown it.
 
 
 class SentenceCode(nn.Module):
@@ -32,14 +34,11 @@ class SentenceCode(nn.Module):
     def fit(self, sentences: Tensor) -> None:
         sentences, before = sentences.cpu().double(), self.basis.cpu().double()
         centred = sentences - sentences.mean(dim=0)
-        variances, directions = (x[..., -before.shape[1] :] for x in torch.linalg.eigh(centred.T @ centred))
-        # Half whitened. The floor is for a set with few distinct captions, whose other directions have no variance.
-        basis = directions / (variances + variances.mean() / 100 + 1e-6) ** 0.25
+        basis = half_whitening(centred, before.shape[1])
         # Turned to agree with the basis before it, so that a model started from another keeps what words meant.
         left, _, right = torch.linalg.svd(basis.T @ before)
-        basis = basis @ left @ right[: len(left)]
         self.centre.copy_(sentences.mean(dim=0))
-        self.basis.copy_(basis / (centred @ basis).square().mean().sqrt().clamp(min=0.01))
+        self.basis.copy_(basis @ left @ right[: len(left)] * (before.shape[1] / len(left)) ** 0.5)
 
     @in_float32
     def forward(self, sentence: Tensor) -> Tensor:
@@ -51,12 +50,13 @@ class Styled(nn.Module):
 
     def __init__(self, conv: nn.Conv2d) -> None:
         super().__init__()
-        self.conv, self.norm = conv, nn.BatchNorm2d(conv.out_channels, affine=False)
+        # The norm's own scale and shift add little, but without them its gradient takes a CPU three times as long.
+        self.conv, self.norm = conv, nn.BatchNorm2d(conv.out_channels)
         self.style, self.gate = nn.Linear(STYLE_SIZE, 2 * conv.out_channels), ChannelGLU()
 
     def forward(self, features: Tensor, style: Tensor) -> Tensor:
         scale, shift = (0.1 * self.style(style))[..., None, None].chunk(2, dim=1)
-        output = self.gate(self.norm(self.conv(features)) * (1 + scale) + shift)
+        output = self.gate(torch.addcmul(shift, self.norm(self.conv(features)), 1 + scale))
         return output + features if output.shape == features.shape else output
 
 
@@ -85,7 +85,7 @@ class FastGenerator(Generator):
         return Generated([self.draw(self.code(text.sentence), noise)])
 
     def draw(self, code: Tensor, noise: Tensor) -> Tensor:
-        inputs = torch.cat([noise, code], dim=1)
+        inputs = torch.cat([noise, CODE_GAIN * code], dim=1)
         style, features = self.style(inputs), self.first(inputs)
         maps = {}
         for layer in self.layers.values():

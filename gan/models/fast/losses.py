@@ -8,10 +8,14 @@ from t2igan.gan.nn.patches import Verdict
 
 
 @in_float32
+def texture_terms(real: Tensor, fake: Tensor) -> dict[str, Tensor]:
+    return {"d_unconditional": softplus(-real).mean() + softplus(fake).mean()}
+
+
+@in_float32
 def discriminator_terms(real: Verdict, wrong: Verdict, fake: Verdict, mismatched: Tensor) -> dict[str, Tensor]:
     """`wrong` is a real image with another's caption (Reed et al., 2016)."""
-    return {
-        "d_unconditional": softplus(-real.realness).mean() + softplus(fake.realness).mean(),
+    return texture_terms(real.realness, fake.realness) | {
         "d_conditional": softplus(-real.realness - real.match).mean()
         + softplus(fake.realness + fake.match).mean()
         + masked_mean(softplus(wrong.realness + wrong.match), mismatched),
@@ -19,8 +23,6 @@ def discriminator_terms(real: Verdict, wrong: Verdict, fake: Verdict, mismatched
 
 
 @in_float32
-def generator_terms(fake: Verdict) -> dict[str, Tensor]:
-    return {
-        "g_unconditional": softplus(-fake.realness).mean(),
-        "g_conditional": softplus(-fake.realness - fake.match).mean(),
-    }
+def generator_terms(realness: Tensor, match: Tensor | None = None) -> dict[str, Tensor]:
+    terms = {"g_unconditional": softplus(-realness).mean()}
+    return terms if match is None else terms | {"g_conditional": softplus(-realness - match).mean()}

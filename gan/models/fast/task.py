@@ -10,10 +10,10 @@ from torch import Tensor, nn
 
 from t2igan.gan.models.fast.discriminators import Discriminators
 from t2igan.gan.models.fast.generator import FastGenerator
-from t2igan.gan.models.fast.losses import discriminator_terms, generator_terms
+from t2igan.gan.models.fast.losses import discriminator_terms, generator_terms, texture_terms
 from t2igan.gan.models.fast.settings import FastSettings
 from t2igan.gan.models.fast.uncaptioned import ImageSentences
-from t2igan.gan.models.fast.views import DRAWS, Views
+from t2igan.gan.models.fast.views import DRAWS, Seen, Views
 from t2igan.gan.nn.layers import to_unit_range
 from t2igan.gan.nn.muon import Muon
 from t2igan.gan.task import Batch, GanTask, Progress, Trainable, Update, summed_by_name, weighted_sum, without_gradients
@@ -23,7 +23,6 @@ from t2igan.gan.text.sentences import SentenceCache
 
 LEAST_RATE = 0.02  # Of the first.
 ADAM_SHARE = 0.2  # Of the rate, for what Muon leaves to Adam.
-LAYOUT_STEPS = 100  # At full weight from the start, the layout's discriminator would swamp the generator.
 
 Loss = tuple[Tensor, dict[str, Tensor]]
 
@@ -40,7 +39,6 @@ class FastTask(GanTask):
         example = self.views(torch.zeros(1, 3, config.resolution, config.resolution), torch.zeros(1, DRAWS))
         super().__init__(config, encoders, FastGenerator(config, encoders.text.size), Discriminators(config, example))
         self.frozen.append(self.views)
-        self.layout_weight = torch.tensor(config.layout_weight)
         self.networks = {
             "discriminators": self._trainable(self.discriminators, config.discriminator_rate),
             "generator": self._trainable(self.generator, config.generator_rate),
@@ -53,13 +51,6 @@ class FastTask(GanTask):
         betas = self.config.first_beta, self.config.second_beta
         return Trainable(module, rate, optimizer=lambda trained: Muon(trained, betas, ADAM_SHARE, self.dtype))
 
-    def to(self, device: torch.device) -> None:
-        super().to(device)
-        self.layout_weight = self.layout_weight.to(device)
-
-    def advance(self, progress: Progress) -> None:
-        self.layout_weight.fill_(self.config.layout_weight * min(1, progress.step / LAYOUT_STEPS))
-
     def expect_precision(self, dtype: torch.dtype) -> None:
         self.dtype, self.sentences = dtype, SentenceCache(self.text_encoder, dtype)
 
@@ -71,14 +62,20 @@ class FastTask(GanTask):
     def encode(self, text_input: Tensor) -> Text:
         return Text(text_input, text_input[:, None], torch.ones_like(text_input[:, :1]))
 
-    def fit_captions(self, captions: list[str]) -> None:
-        self.generator.code.fit(self.sentences(captions))
+    def fit(self, captions: list[str], images: Iterable[Tensor]) -> None:
+        images = list(images)
+        if captions:
+            self.generator.code.fit(self.sentences(captions))
+        else:
+            self._image_sentences.fit(images)
+        random = torch.Generator().manual_seed(0)
+        draws = (torch.rand(len(x), DRAWS, generator=random).to(x.device) for x in images)
+        seen = (self.views(to_unit_range(x), drawn).summaries for x, drawn in zip(images, draws, strict=True))
+        for moments, rows in zip(self.discriminators.moments, zip(*seen, strict=True), strict=True):
+            moments.fit(torch.cat(rows))
 
     def image_input(self, pixels: Tensor, seeds: Sequence[int]) -> Tensor:
         return self._image_sentences(pixels, seeds)
-
-    def fit_images(self, batches: Iterable[Tensor]) -> None:
-        self._image_sentences.fit(batches)
 
     @functools.cached_property
     def _image_sentences(self) -> ImageSentences:
@@ -88,34 +85,35 @@ class FastTask(GanTask):
         code = self.generator.code(batch.text)
         noise = torch.randn(len(code), self.generator.noise_size, device=code.device)
         reals, fakes = self.draw(batch.pixels, code, noise, torch.rand(len(code), DRAWS, device=code.device))
-        yield Update("discriminators", *self.judge_both(reals, [x.detach() for x in fakes], code, noise, batch))
+        yield Update("discriminators", *self.judge_both(reals, fakes.each(Tensor.detach), code, batch))
         with without_gradients(self.discriminators):
-            update = Update("generator", *self.judge_fakes(fakes, code, noise, batch))
+            update = Update("generator", *self.judge_fakes(reals, fakes, code, batch))
         yield update
 
-    def draw(self, pixels: Tensor, code: Tensor, noise: Tensor, draws: Tensor) -> tuple[list[Tensor], list[Tensor]]:
+    def draw(self, pixels: Tensor, code: Tensor, noise: Tensor, draws: Tensor) -> tuple[Seen, Seen]:
         """The views of real and generated images. Their networks are frozen, so one pass serves both updates."""
         return self.views(to_unit_range(pixels), draws), self.views(self.generator.draw(code, noise), draws)
 
-    def judge_both(self, reals: list[Tensor], fakes: list[Tensor], code: Tensor, noise: Tensor, batch: Batch) -> Loss:
-        parts, beside = [], self.discriminators.beside
-        for (judge, real_view), (_, fake_view) in zip(beside(reals), beside(fakes), strict=True):
+    def judge_both(self, reals: Seen, fakes: Seen, code: Tensor, batch: Batch) -> Loss:
+        judges = self.discriminators
+        textures = zip(judges.textures, reals.textures, fakes.textures, strict=True)
+        parts = [texture_terms(judge(real), judge(fake)) for judge, real, fake in textures]
+        for judge, real_view, fake_view in zip(judges.captioned, reals.captioned, fakes.captioned, strict=True):
             features = judge(real_view)
             real, wrong = judge.judge(features, code), judge.judge(features.roll(1, 0), code)
             parts.append(discriminator_terms(real, wrong, judge.judge(judge(fake_view), code), batch.mismatched))
-        terms = summed_by_name(parts) | {"d_variety": self._variety(fakes, noise)}
-        terms["d_matching"] = self.discriminators.caption_matcher(reals, code, batch.groups)
+        terms = summed_by_name(parts) | {"d_matching": judges.matcher(reals, code, batch.groups)}
         return torch.stack(list(terms.values())).sum(), terms
 
-    def judge_fakes(self, fakes: list[Tensor], code: Tensor, noise: Tensor, batch: Batch) -> Loss:
-        pairs = self.discriminators.beside(fakes)
-        *patches, layout = (generator_terms(judge.judge(judge(view), code)) for judge, view in pairs)
-        terms = summed_by_name(patches) | {"g_layout": layout["g_unconditional"] + layout["g_conditional"]}
-        terms["g_matching"] = self.discriminators.caption_matcher(fakes, code, batch.groups)
-        terms["g_variety"] = self._variety(fakes, noise)
+    def judge_fakes(self, reals: Seen, fakes: Seen, code: Tensor, batch: Batch) -> Loss:
+        judges = self.discriminators
+        parts = [generator_terms(judge(view)) for judge, view in zip(judges.textures, fakes.textures, strict=True)]
+        for judge, view in zip(judges.captioned, fakes.captioned, strict=True):
+            verdict = judge.judge(judge(view), code)
+            parts.append(generator_terms(verdict.realness, verdict.match))
+        terms = summed_by_name(parts) | {"g_matching": judges.matcher(fakes, code, batch.groups)}
+        gaps = [gap(*both) for gap, *both in zip(judges.moments, reals.summaries, fakes.summaries, strict=True)]
+        terms["g_moments"] = torch.stack(gaps).sum()
         weights = {"g_unconditional": 1.0, "g_conditional": 1.0}
-        weights |= {"g_matching": self.config.matching_weight, "g_variety": self.config.variety_weight}
-        return weighted_sum(terms, weights) + self.layout_weight * terms["g_layout"], terms
-
-    def _variety(self, fakes: list[Tensor], noise: Tensor) -> Tensor:
-        return self.discriminators.noise_matcher(fakes, noise, torch.arange(len(noise), device=noise.device))
+        weights |= {"g_matching": self.config.matching_weight, "g_moments": self.config.moment_weight}
+        return weighted_sum(terms, weights), terms
