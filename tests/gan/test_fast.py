@@ -29,6 +29,16 @@ def test_a_step_reaches_every_parameter_at_any_resolution(resolution, encoders, 
         assert [name for name, p in parameters if not (p.grad.isfinite().all() and p.grad.any())] == []
 
 
+def test_a_saturated_generator_is_drawn_back(encoders, batch):
+    task = FastConfig(**SMALL, resolution=32).build_task(encoders, 0)
+    bias = task.generator.sketch.bias
+    bias.data.copy_(torch.tensor([500.0, -500.0, 500.0]))
+    batch = batch._replace(pixels=F.interpolate(batch.pixels, 32), text=task.text_input(CAPTIONS, None))
+    _, update = task.updates(batch)
+    update.loss.backward()
+    assert (bias.grad * bias.sign() > 1).all()
+
+
 def test_the_rates_hold_and_then_cool(encoders):
     config = FastConfig(**SMALL, resolution=32, cooling=0.5)
     rate = config.build_task(encoders, 0).networks["generator"].rate

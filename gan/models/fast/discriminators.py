@@ -1,5 +1,7 @@
 """A small discriminator for each view of an image, and what judges the image as a whole."""
 
+from typing import Any
+
 import torch
 from torch import Tensor, nn
 from torch.nn import functional as F
@@ -42,6 +44,9 @@ class Matcher(nn.Module):
 
 
 class Discriminators(nn.Module):
+    captioned: Any  # The types of a ModuleList's members are lost.
+    moments: Any
+
     def __init__(self, config: FastSettings, views: Seen) -> None:
         super().__init__()
         wide, narrow = config.discriminator_width, config.discriminator_width * 3 // 4
@@ -54,7 +59,7 @@ class Discriminators(nn.Module):
 
         # BatchNorm would hide a colour cast from the thumbnail's discriminator.
         steps = (3, narrow // 2), (narrow // 2, narrow), (narrow, wide)
-        for_colour = [nn.Sequential(Conv(*step, 4, 2, 1), nn.LeakyReLU(0.2)) for step in steps]
+        for_colour: list[nn.Module] = [nn.Sequential(Conv(*step, 4, 2, 1), nn.LeakyReLU(0.2)) for step in steps]
         trunks = [for_colour, *(for_shape() for _ in views.shapes)]
         self.captioned = nn.ModuleList(PatchDiscriminator(nn.Sequential(*x), wide, config.code_size) for x in trunks)
         # A crop may show only background, so these get no caption.

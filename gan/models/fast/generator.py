@@ -82,9 +82,10 @@ class FastGenerator(Generator):
         self.detail = nn.Conv2d(widths[max(widths)], 3 * 4, 3, padding=1)  # Four pixels a position.
 
     def forward(self, text: Text, noise: Tensor) -> Generated:
-        return Generated([self.draw(self.code(text.sentence), noise)])
+        return Generated([self.draw(self.code(text.sentence), noise).tanh()])
 
     def draw(self, code: Tensor, noise: Tensor) -> Tensor:
+        """The image before its tanh."""
         inputs = torch.cat([noise, CODE_GAIN * code], dim=1)
         style, features = self.style(inputs), self.first(inputs)
         maps = {}
@@ -94,4 +95,4 @@ class FastGenerator(Generator):
         detail = F.pixel_shuffle(self.detail(features), 2)
         sketch = resize(self.sketch(maps[self.sketch_side]), detail.shape[-1])
         # Without the small factors, the first steps saturate the tanh into stripes that never go.
-        return (0.1 * sketch.float() + 0.2 * detail.float()).tanh()
+        return 0.1 * sketch.float() + 0.2 * detail.float()

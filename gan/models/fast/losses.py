@@ -6,6 +6,8 @@ from torch.nn.functional import softplus
 from t2igan.gan.nn.layers import in_float32, masked_mean
 from t2igan.gan.nn.patches import Verdict
 
+SATURATED = 3.0  # Its tanh is within one level of white.
+
 
 @in_float32
 def texture_terms(real: Tensor, fake: Tensor) -> dict[str, Tensor]:
@@ -26,3 +28,8 @@ def discriminator_terms(real: Verdict, wrong: Verdict, fake: Verdict, mismatched
 def generator_terms(realness: Tensor, match: Tensor | None = None) -> dict[str, Tensor]:
     terms = {"g_unconditional": softplus(-realness).mean()}
     return terms if match is None else terms | {"g_conditional": softplus(-realness - match).mean()}
+
+
+def saturation(unbounded: Tensor) -> Tensor:
+    """No other gradient passes a saturated tanh, so without this a garish patch would stay for good."""
+    return (unbounded.abs() - SATURATED).relu().square().mean()

@@ -10,7 +10,7 @@ from torch import Tensor, nn
 
 from t2igan.gan.models.fast.discriminators import Discriminators
 from t2igan.gan.models.fast.generator import FastGenerator
-from t2igan.gan.models.fast.losses import discriminator_terms, generator_terms, texture_terms
+from t2igan.gan.models.fast.losses import discriminator_terms, generator_terms, saturation, texture_terms
 from t2igan.gan.models.fast.settings import FastSettings
 from t2igan.gan.models.fast.uncaptioned import ImageSentences
 from t2igan.gan.models.fast.views import DRAWS, Seen, Views
@@ -23,6 +23,7 @@ from t2igan.gan.text.sentences import SentenceCache
 
 LEAST_RATE = 0.02  # Of the first.
 ADAM_SHARE = 0.2  # Of the rate, for what Muon leaves to Adam.
+SATURATION_WEIGHT = 10.0
 
 Loss = tuple[Tensor, dict[str, Tensor]]
 
@@ -84,15 +85,16 @@ class FastTask(GanTask):
     def updates(self, batch: Batch, plan: Any = None) -> Iterator[Update]:
         code = self.generator.code(batch.text)
         noise = torch.randn(len(code), self.generator.noise_size, device=code.device)
-        reals, fakes = self.draw(batch.pixels, code, noise, torch.rand(len(code), DRAWS, device=code.device))
+        reals, fakes, excess = self.draw(batch.pixels, code, noise, torch.rand(len(code), DRAWS, device=code.device))
         yield Update("discriminators", *self.judge_both(reals, fakes.each(Tensor.detach), code, batch))
         with without_gradients(self.discriminators):
-            update = Update("generator", *self.judge_fakes(reals, fakes, code, batch))
+            update = Update("generator", *self.judge_fakes(reals, fakes, excess, code, batch))
         yield update
 
-    def draw(self, pixels: Tensor, code: Tensor, noise: Tensor, draws: Tensor) -> tuple[Seen, Seen]:
+    def draw(self, pixels: Tensor, code: Tensor, noise: Tensor, draws: Tensor) -> tuple[Seen, Seen, Tensor]:
         """The views of real and generated images. Their networks are frozen, so one pass serves both updates."""
-        return self.views(to_unit_range(pixels), draws), self.views(self.generator.draw(code, noise), draws)
+        unbounded = self.generator.draw(code, noise)
+        return self.views(to_unit_range(pixels), draws), self.views(unbounded.tanh(), draws), saturation(unbounded)
 
     def judge_both(self, reals: Seen, fakes: Seen, code: Tensor, batch: Batch) -> Loss:
         judges = self.discriminators
@@ -105,7 +107,7 @@ class FastTask(GanTask):
         terms = summed_by_name(parts) | {"d_matching": judges.matcher(reals, code, batch.groups)}
         return torch.stack(list(terms.values())).sum(), terms
 
-    def judge_fakes(self, reals: Seen, fakes: Seen, code: Tensor, batch: Batch) -> Loss:
+    def judge_fakes(self, reals: Seen, fakes: Seen, excess: Tensor, code: Tensor, batch: Batch) -> Loss:
         judges = self.discriminators
         parts = [generator_terms(judge(view)) for judge, view in zip(judges.textures, fakes.textures, strict=True)]
         for judge, view in zip(judges.captioned, fakes.captioned, strict=True):
@@ -113,7 +115,7 @@ class FastTask(GanTask):
             parts.append(generator_terms(verdict.realness, verdict.match))
         terms = summed_by_name(parts) | {"g_matching": judges.matcher(fakes, code, batch.groups)}
         gaps = [gap(*both) for gap, *both in zip(judges.moments, reals.summaries, fakes.summaries, strict=True)]
-        terms["g_moments"] = torch.stack(gaps).sum()
-        weights = {"g_unconditional": 1.0, "g_conditional": 1.0}
+        terms |= {"g_moments": torch.stack(gaps).sum(), "g_saturation": excess}
+        weights = {"g_unconditional": 1.0, "g_conditional": 1.0, "g_saturation": SATURATION_WEIGHT}
         weights |= {"g_matching": self.config.matching_weight, "g_moments": self.config.moment_weight}
         return weighted_sum(terms, weights), terms
