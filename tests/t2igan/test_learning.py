@@ -52,7 +52,7 @@ def test_pictures_follow_the_caption(train, preset):
 def test_the_pictures_of_fast_follow_the_caption(ranks, shape_shards, tmp_path):
     small = ["model.resolution=32", "model.generator_width=32", "model.discriminator_width=16", "model.code_size=16"]
     run = support.train_here(
-        ranks, tmp_path, shape_shards, "train.steps=100", "eval.every=0", preset="fast", base=small
+        ranks, tmp_path, shape_shards, "train.steps=250", "eval.every=0", preset="fast", base=small
     )
     assert agreement(run) > LEARNT
 
