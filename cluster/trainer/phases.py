@@ -3,7 +3,6 @@
 import contextlib
 from collections.abc import Callable, Generator, Iterator
 from dataclasses import dataclass
-from typing import Any
 
 import torch
 from torch import Tensor
@@ -26,6 +25,7 @@ from t2igan.gan.text.pair import Encoders
 from t2igan.gan.text.vocabulary import build_vocabulary, describe_omissions
 from t2igan.shards import storage
 from t2igan.shards.dataset import Dataset
+from t2igan.shards.stream import Batch as StoredBatch
 from t2igan.shards.stream import fixed_batch, stream
 
 MAX_DECODING_THREADS = 6
@@ -183,12 +183,13 @@ class GanPhase(Phase):
             worker.say(omissions)
         numbers = range(min(CALIBRATION_IMAGES, worker.dataset.manifest.splits["train"].captions))
 
-        def shown(numbers: range, resolution: int | None = None) -> Any:
+        def leaders_batch(numbers: range, resolution: int | None = None) -> StoredBatch:
             return worker.ranks.from_leader(lambda: fixed_batch(worker.dataset, "train", numbers, resolution))
 
         parts = (numbers[start : start + MIN_CALIBRATION_BATCH] for start in numbers[::MIN_CALIBRATION_BATCH])
-        images = (pixels_on(worker.ranks.device, shown(part, worker.config.model.resolution).images) for part in parts)
-        self.task.fit(shown(numbers).captions if worker.dataset.manifest.captioned else [], images)
+        resolution = worker.config.model.resolution
+        images = (pixels_on(worker.ranks.device, leaders_batch(part, resolution).images) for part in parts)
+        self.task.fit(leaders_batch(numbers).captions if worker.dataset.manifest.captioned else [], images)
 
     @property
     def _input_resolution(self) -> int | None:

@@ -10,14 +10,14 @@ SATURATED = 3.0  # Its tanh is within one level of white.
 
 
 @in_float32
-def texture_terms(real: Tensor, fake: Tensor) -> dict[str, Tensor]:
+def realness_terms(real: Tensor, fake: Tensor) -> dict[str, Tensor]:
     return {"d_unconditional": softplus(-real).mean() + softplus(fake).mean()}
 
 
 @in_float32
 def discriminator_terms(real: Verdict, wrong: Verdict, fake: Verdict, mismatched: Tensor) -> dict[str, Tensor]:
     """`wrong` is a real image with another's caption (Reed et al., 2016)."""
-    return texture_terms(real.realness, fake.realness) | {
+    return realness_terms(real.realness, fake.realness) | {
         "d_conditional": softplus(-real.realness - real.match).mean()
         + softplus(fake.realness + fake.match).mean()
         + masked_mean(softplus(wrong.realness + wrong.match), mismatched),

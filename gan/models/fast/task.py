@@ -10,7 +10,7 @@ from torch import Tensor, nn
 
 from t2igan.gan.models.fast.discriminators import Discriminators
 from t2igan.gan.models.fast.generator import FastGenerator
-from t2igan.gan.models.fast.losses import discriminator_terms, generator_terms, saturation, texture_terms
+from t2igan.gan.models.fast.losses import discriminator_terms, generator_terms, realness_terms, saturation
 from t2igan.gan.models.fast.settings import FastSettings
 from t2igan.gan.models.fast.uncaptioned import ImageSentences
 from t2igan.gan.models.fast.views import DRAWS, Seen, Views
@@ -99,7 +99,7 @@ class FastTask(GanTask):
     def judge_both(self, reals: Seen, fakes: Seen, code: Tensor, batch: Batch) -> Loss:
         judges = self.discriminators
         textures = zip(judges.textures, reals.textures, fakes.textures, strict=True)
-        parts = [texture_terms(judge(real), judge(fake)) for judge, real, fake in textures]
+        parts = [realness_terms(judge(real), judge(fake)) for judge, real, fake in textures]
         for judge, real_view, fake_view in zip(judges.captioned, reals.captioned, fakes.captioned, strict=True):
             features = judge(real_view)
             real, wrong = judge.judge(features, code), judge.judge(features.roll(1, 0), code)
