@@ -10,7 +10,7 @@ from torch.nn import functional as F
 
 from t2igan.gan.models.msgan import generator
 from t2igan.gan.nn import layers
-from t2igan.gan.nn.convolution import Conv, UpConv
+from t2igan.gan.nn.convolution import Conv, TransposedConv, UpConv
 
 
 def _up_convolution(layer: UpConv, features: Tensor) -> Tensor:
@@ -45,6 +45,7 @@ def plain_models() -> Iterator[None]:
     }
     with contextlib.ExitStack() as patches:
         patches.enter_context(mock.patch.object(Conv, "forward", nn.Conv2d.forward))
+        patches.enter_context(mock.patch.object(TransposedConv, "forward", nn.ConvTranspose2d.forward))
         patches.enter_context(mock.patch.object(UpConv, "forward", _up_convolution))
         for name, replacement in replacements.items():
             patches.enter_context(mock.patch(name, replacement))

@@ -34,6 +34,16 @@ class Conv(nn.Conv2d):
         return super().forward(features)
 
 
+class TransposedConv(nn.ConvTranspose2d):
+    """Doubles a map: each position paints 4×4 of the next."""
+
+    def __init__(self, inputs: int, outputs: int) -> None:
+        super().__init__(inputs, outputs, 4, 2, 1, bias=False)
+
+    def forward(self, features: Tensor) -> Tensor:  # type: ignore[override]
+        return _doubled(features, self.weight, self.bias)
+
+
 class UpConv(nn.Conv2d):
     """Nearest-neighbour doubling, then a 3×3 convolution.
 
@@ -45,9 +55,7 @@ class UpConv(nn.Conv2d):
         super().__init__(inputs, outputs, 3, padding=1, bias=False)
 
     def forward(self, features: Tensor) -> Tensor:
-        if self.bias is None and _tiles(features, self.weight, 1):
-            return _first(_TiledTransposed.apply(_last(features), _last(self._summed())))
-        return F.conv_transpose2d(features, self._summed(), self.bias, stride=2, padding=1)
+        return _doubled(features, self._summed(), self.bias)
 
     def fixed(self) -> nn.ConvTranspose2d:
         """The same layer, for weights that no longer change."""
@@ -61,6 +69,12 @@ class UpConv(nn.Conv2d):
         if torch.onnx.is_in_onnx_export():  # The exporter drops `divisor_override` in silence.
             return 4 * F.avg_pool2d(padded, 2, stride=1).transpose(0, 1)
         return F.avg_pool2d(padded, 2, stride=1, divisor_override=1).transpose(0, 1)
+
+
+def _doubled(features: Tensor, weight: Tensor, bias: Tensor | None) -> Tensor:
+    if bias is None and _tiles(features, weight, 1):
+        return _first(_TiledTransposed.apply(_last(features), _last(weight)))
+    return F.conv_transpose2d(features, weight, bias, stride=2, padding=1)
 
 
 def _last(tensor: Tensor) -> Tensor:

@@ -6,7 +6,7 @@ import torch
 from torch import Tensor, fx, nn
 from torch.nn import functional as F
 
-from t2igan.gan.nn.convolution import UpConv
+from t2igan.gan.nn.convolution import TransposedConv, UpConv
 from t2igan.gan.nn.layout import in_fastest_layout
 
 # In these, a BatchNorm declared right after a convolution is all that reads it. Other code has no such habit.
@@ -30,10 +30,10 @@ def _fold_norms(parent: nn.Module) -> None:
     if not _is_known(parent):
         return
     for (conv_name, conv), (norm_name, norm) in itertools.pairwise(list(parent._modules.items())):
-        if not (isinstance(conv, nn.Conv2d) and isinstance(norm, nn.BatchNorm2d)):
+        if not (isinstance(conv, nn.Conv2d | TransposedConv) and isinstance(norm, nn.BatchNorm2d)):
             continue
         if _is_known(conv) and _is_known(norm) and norm.running_mean is not None:
-            fused = nn.utils.fuse_conv_bn_eval(conv, norm)
+            fused = nn.utils.fuse_conv_bn_eval(conv, norm, transpose=conv.transposed)
             setattr(parent, conv_name, fused.fixed() if isinstance(fused, UpConv) else fused)
             setattr(parent, norm_name, getattr(norm, "act", nn.Identity()))  # timm's norm holds the activation.
     for name, child in parent.named_children():

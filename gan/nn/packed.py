@@ -12,7 +12,7 @@ import torch
 from torch import Tensor, nn
 
 from t2igan.gan.nn import winograd
-from t2igan.gan.nn.convolution import Conv
+from t2igan.gan.nn.convolution import Conv, TransposedConv
 from t2igan.gan.nn.layout import bears_channels_last
 
 MIN_CHANNEL_PAIRS, MIN_ROWS = 128 * 128, 32  # For Winograd's convolution. With fewer, its extra passes cost more.
@@ -119,4 +119,5 @@ _KERNELS: dict[type, Callable[..., Kernel]] = {
     nn.Conv2d: _convolution,
     Conv: _convolution,
     nn.ConvTranspose2d: _transposed,
+    TransposedConv: _transposed,
 }

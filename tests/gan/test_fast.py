@@ -6,7 +6,7 @@ from torch.nn import functional as F
 
 from t2igan.gan.models.fast.config import FastConfig
 from t2igan.gan.models.fast.generator import SentenceCode
-from t2igan.gan.models.fast.views import window
+from t2igan.gan.models.fast.views import DRAWS, Views, window
 from t2igan.gan.task import Progress
 from t2igan.gan.text.clip import ClipEncoder
 from t2igan.gan.text.sentences import SentenceCache
@@ -68,6 +68,17 @@ def test_a_window_is_a_slice(corners):
     images = torch.arange(len(corners) * 3 * 81.0).view(-1, 3, 9, 9)
     expected = [image[:, y : y + 4, x : x + 4] for image, (y, x) in zip(images, corners, strict=True)]
     assert window(images, torch.tensor(corners), 4).equal(torch.stack(expected))
+
+
+@pytest.mark.parametrize("resolution", [32, 64, 128, 256])
+def test_both_networks_see_moving_windows_that_reach_every_pixel(resolution):
+    torch.manual_seed(0)
+    image = torch.rand(1, 3, resolution, resolution, requires_grad=True)
+    corners = 0.1 + 0.8 * torch.cartesian_prod(torch.arange(2), torch.arange(2)).repeat(1, DRAWS // 2)
+    seen = Views(resolution)(image.expand(4, -1, -1, -1), corners)
+    for maps in seen.textures[0], seen.shapes[0]:
+        assert not maps[0].allclose(maps[-1], atol=1e-2)
+        assert torch.autograd.grad(maps.square().sum(), image, retain_graph=True)[0].any(dim=1).all()
 
 
 def test_a_cached_sentence_is_the_encoders_whatever_was_asked_before():

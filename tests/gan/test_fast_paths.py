@@ -15,7 +15,7 @@ from t2igan.gan.models.msgan.config import MsganConfig
 from t2igan.gan.models.msgan.losses import discriminator_terms
 from t2igan.gan.models.ppan.config import PpanConfig
 from t2igan.gan.nn import casting, convolution, layers, winograd
-from t2igan.gan.nn.convolution import Conv, UpConv
+from t2igan.gan.nn.convolution import Conv, TransposedConv, UpConv
 from t2igan.gan.nn.frozen import freeze
 from t2igan.gan.nn.layers import cosines, norm_leaky, pyramid, resize, side_by_side
 from t2igan.gan.task import summed_by_name
@@ -52,6 +52,14 @@ def test_convolutions(images, inputs, outputs, height, width, stride, min_tiles,
     with tiling(tiled or stride != "up"), mock.patch.multiple(winograd, MIN_TILES=min_tiles, CHUNK_VALUES=chunk):
         plain = F.conv2d(enlarged, layer.weight, layer.bias, layer.stride, 1)
         assert_same_function(layer(x), plain, [tensor for tensor in (x, layer.weight) if tensor.requires_grad])
+
+
+@given(few, few, few, st.integers(1, 9), st.sampled_from([1, 999]))
+def test_a_transposed_convolution_is_torchs(images, inputs, outputs, side, min_tiles):
+    torch.manual_seed(0)
+    layer, x = TransposedConv(inputs, outputs), torch.randn(images, inputs, side, side, requires_grad=True)
+    with tiling(True), mock.patch.object(winograd, "MIN_TILES", min_tiles):
+        assert_same_function(layer(x), nn.ConvTranspose2d.forward(layer, x), [x, layer.weight])
 
 
 @pytest.mark.parametrize(

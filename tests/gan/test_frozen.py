@@ -15,7 +15,7 @@ from t2igan.gan.files import weights
 from t2igan.gan.models.msgan.config import MsganConfig
 from t2igan.gan.models.ppan.config import PpanConfig
 from t2igan.gan.nn.backbones import FeatureMaps, pretrained
-from t2igan.gan.nn.convolution import Conv, UpConv
+from t2igan.gan.nn.convolution import Conv, TransposedConv, UpConv
 from t2igan.gan.nn.frozen import freeze
 from t2igan.gan.registry import MODELS
 from t2igan.gan.text.vectors import VectorEncoder
@@ -30,6 +30,7 @@ LAYERS = [
     lambda: nn.Conv2d(3, 3, 1),
     lambda: Conv(3, 3, 3, 1, 1),
     lambda: UpConv(3, 3),
+    lambda: TransposedConv(3, 3),
     lambda: Doubled(3, 3, 1),
     lambda: parametrizations.spectral_norm(nn.Conv2d(3, 3, 1)),
     lambda: parametrizations.weight_norm(UpConv(3, 3)),

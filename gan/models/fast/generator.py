@@ -7,7 +7,7 @@ from torch.nn import functional as F
 from t2igan.gan.generator import Generated, Generator
 from t2igan.gan.models.fast.moments import half_whitening
 from t2igan.gan.models.fast.settings import FastSettings
-from t2igan.gan.nn.convolution import UpConv
+from t2igan.gan.nn.convolution import TransposedConv
 from t2igan.gan.nn.layers import ChannelGLU, FirstMap, conv3x3, in_float32, resize
 from t2igan.gan.text.encoder import Text
 
@@ -15,7 +15,7 @@ STYLE_SIZE = 256
 EIGHTHS = {4: 8, 8: 8, 16: 5, 32: 4, 64: 2, 128: 1, 256: 1}  # Of `generator_width`, by the side of the map.
 MAX_DEEP_SIDE = 16  # Layers are cheap up to here, so each size gets a second one.
 SKETCH_SIDE = 32
-CODE_GAIN = 0.7  # The code is longer than the noise, and would drown it.
+CODE_GAIN = 0.6  # The code is longer than the noise, and would drown it.
 
 
 class SentenceCode(nn.Module):
@@ -48,7 +48,7 @@ class SentenceCode(nn.Module):
 class Styled(nn.Module):
     """GLU((1 + γ(w))·BN(conv(x)) + β(w)), plus x where the size stays."""
 
-    def __init__(self, conv: nn.Conv2d) -> None:
+    def __init__(self, conv: nn.Conv2d | TransposedConv) -> None:
         super().__init__()
         # The norm's own scale and shift add little, but without them its gradient takes a CPU three times as long.
         self.conv, self.norm = conv, nn.BatchNorm2d(conv.out_channels)
@@ -74,7 +74,7 @@ class FastGenerator(Generator):
         # Named by their sides, so that a model at a higher resolution can start from this one's weights.
         self.layers = nn.ModuleDict()
         for side, width in list(widths.items())[1:]:
-            self.layers[f"to{side}"] = Styled(UpConv(widths[side // 2], 2 * width))
+            self.layers[f"to{side}"] = Styled(TransposedConv(widths[side // 2], 2 * width))
             if side <= MAX_DEEP_SIDE:
                 self.layers[f"at{side}"] = Styled(conv3x3(width, 2 * width))
         self.sketch_side = min(SKETCH_SIDE, max(widths))

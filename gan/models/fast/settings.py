@@ -18,13 +18,13 @@ class FastSettings(GanSettings):
     """Channels of the generator's coarsest maps."""
     discriminator_width: int = pydantic.Field(128, ge=8, multiple_of=8)
     """Channels of each discriminator."""
-    moment_weight: pydantic.NonNegativeFloat = 3.0
+    moment_weight: pydantic.NonNegativeFloat = 1.0
     """Weight of the loss that draws the mean and covariance of generated images' features to those of real ones."""
     matching_weight: pydantic.NonNegativeFloat = 0.2
     """Weight of the contrastive loss by which each generated image must pick out its own caption."""
-    generator_rate: pydantic.PositiveFloat = 1e-2
+    generator_rate: pydantic.PositiveFloat = 3e-2
     """Muon's learning rate for the generator."""
-    discriminator_rate: pydantic.PositiveFloat = 2e-2
+    discriminator_rate: pydantic.PositiveFloat = 1e-2
     """Muon's learning rate for the discriminators."""
     first_beta: float = pydantic.Field(0.0, ge=0, lt=1)
     """Adam's β₁."""

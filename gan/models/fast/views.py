@@ -10,10 +10,11 @@ from torch.nn import functional as F
 from t2igan.gan.files import weights
 from t2igan.gan.nn.backbones import FeatureMaps, pretrained
 
-SIDE = 128  # The most that either frozen network sees, so judging costs the same at any resolution.
-THUMBNAIL_SIDE = 32
+# The most that each network sees, so judging costs the same at any resolution. DINO's is cut from the image at 128 px.
+RESNET_SIDE, DINO_SIDE, WHOLE_SIDE, THUMBNAIL_SIDE = 128, 112, 128, 32
+MARGIN = 4  # Around an image that a window would otherwise fill.
 RESNET_LAYERS, DINO_LAYERS = [1, 2, 3], [2, 5, 8]
-DRAWS = 2  # Uniform random numbers an image.
+DRAWS = 4  # Uniform random numbers an image.
 
 
 def window(images: Tensor, corners: Tensor, side: int) -> Tensor:
@@ -21,6 +22,14 @@ def window(images: Tensor, corners: Tensor, side: int) -> Tensor:
     rows, columns = (corners[..., None] + torch.arange(side, device=images.device)).unbind(dim=1)
     strips = images.gather(2, rows[:, None, :, None].expand(-1, 3, -1, images.shape[3]))
     return strips.gather(3, columns[:, None, None].expand(-1, 3, side, -1))
+
+
+def shifted(images: Tensor, draws: Tensor, side: int) -> Tensor:
+    """A window at a random place. On a fixed grid of patches, the generator could learn what fools that grid alone."""
+    if side == images.shape[-1]:
+        images = F.pad(images, [MARGIN] * 4)
+    places = (1.5 * draws - 0.25).clamp(0, 1)  # Often at an edge, or the outermost pixels would go unjudged.
+    return window(images, (places * (images.shape[-1] - side)).round().long(), side)
 
 
 def shrunk(images: Tensor, side: int) -> Tensor:
@@ -39,9 +48,10 @@ class Seen(NamedTuple):
 
     @property
     def summaries(self) -> list[Tensor]:
-        """The means of both networks' deepest maps."""
-        textures, shapes = (maps[-1].float().permute(0, 2, 3, 1) for maps in (self.textures, self.shapes))
-        return [textures.mean(dim=(1, 2)), F.layer_norm(shapes, shapes.shape[-1:]).mean(dim=(1, 2))]
+        """The means of each network's two deepest maps."""
+        maps = [view.float().permute(0, 2, 3, 1) for view in (*self.textures[-2:], *self.shapes[-2:])]
+        maps[2:] = [F.layer_norm(tokens, tokens.shape[-1:]) for tokens in maps[2:]]
+        return [view.mean(dim=(1, 2)) for view in maps]
 
     def each(self, change: Callable[[Tensor], Tensor]) -> "Seen":
         return Seen(change(self.thumbnail), [*map(change, self.textures)], [*map(change, self.shapes)])
@@ -52,7 +62,8 @@ class Views(nn.Module):
 
     def __init__(self, resolution: int) -> None:
         super().__init__()
-        self.side = min(resolution, SIDE)
+        self.crop_side, self.side = min(resolution, RESNET_SIDE), min(resolution, DINO_SIDE)
+        self.zoom = max(resolution // WHOLE_SIDE, 1)
         self.resnet = FeatureMaps(weights.RESNET18, RESNET_LAYERS)
         dino: Any = pretrained(weights.DINO, img_size=self.side)
         dino.prune_intermediate_layers(DINO_LAYERS)
@@ -60,9 +71,9 @@ class Views(nn.Module):
         self.eval().requires_grad_(False)
 
     def forward(self, images: Tensor, draws: Tensor) -> Seen:
-        corners = (draws * (images.shape[-1] - self.side + 1)).long()
-        crop = window(images, corners, self.side).contiguous(memory_format=torch.channels_last)
-        whole = (shrunk(images, self.side) - self.resnet.mean) / self.resnet.deviation  # Both are ImageNet's.
+        crop = shifted(images, draws[:, :2], self.crop_side).contiguous(memory_format=torch.channels_last)
+        whole = shrunk(shifted(images, draws[:, 2:], self.zoom * self.side), self.side)
+        whole = (whole - self.resnet.mean) / self.resnet.deviation  # Both are ImageNet's.
         shapes = self.dino.forward_intermediates(whole, DINO_LAYERS, intermediates_only=True)
         seen = Seen(shrunk(images, THUMBNAIL_SIDE), self.resnet(crop), shapes)
         return seen.each(lambda view: view.contiguous(memory_format=torch.channels_last))
