@@ -58,6 +58,9 @@ def untrained(folder, name, text, **settings):
     """A snapshot whose BatchNorm statistics are measured, so that its images span the range."""
     config = MODELS[name](**settings)
     generator = config.build_generator(text.eval())
+    for layer in generator.modules():
+        if isinstance(layer, torch.nn.BatchNorm1d | torch.nn.BatchNorm2d):
+            layer.momentum = None  # A plain mean, in which nothing is left of the first variance of 1.
     if not isinstance(text, VectorEncoder):
         with torch.no_grad():
             encoded = text(text.inputs(CAPTIONS))
