@@ -49,9 +49,9 @@ class Seen(NamedTuple):
     @property
     def summaries(self) -> list[Tensor]:
         """The means of each network's two deepest maps."""
-        maps = [view.float().permute(0, 2, 3, 1) for view in (*self.textures[-2:], *self.shapes[-2:])]
-        maps[2:] = [F.layer_norm(tokens, tokens.shape[-1:]) for tokens in maps[2:]]
-        return [view.mean(dim=(1, 2)) for view in maps]
+        textures = [view.float().permute(0, 2, 3, 1) for view in self.textures[-2:]]
+        shapes = [F.layer_norm(view.float().permute(0, 2, 3, 1), view.shape[1:2]) for view in self.shapes[-2:]]
+        return [view.mean(dim=(1, 2)) for view in textures + shapes]
 
     def each(self, change: Callable[[Tensor], Tensor]) -> "Seen":
         return Seen(change(self.thumbnail), [*map(change, self.textures)], [*map(change, self.shapes)])
