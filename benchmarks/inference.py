@@ -10,6 +10,7 @@ import urllib.request
 from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
+from unittest import mock
 
 import torch
 from PIL import Image
@@ -42,7 +43,7 @@ def _generate(snapshot: Path, captions: list[str], clock: Clock, precision: str 
 
 
 def _generate_plainly(snapshot: Path, captions: list[str], clock: Clock) -> None:
-    with plain_models():
+    with plain_models(), mock.patch("t2igan.model.in_shares", lambda work, wishes: [work(wishes)]):
         _write_images(t2igan.load(snapshot), captions, clock)
 
 

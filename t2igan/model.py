@@ -12,6 +12,7 @@ from upath import UPath
 from t2igan.gan.errors import CaptionWarning, ModelError
 from t2igan.gan.files import pictures
 from t2igan.gan.nn.exact import full_precision
+from t2igan.gan.nn.threads import in_shares
 from t2igan.gan.snapshot import Sampling, Snapshot, Wish
 from t2igan.gan.text.encoder import Text, blend
 from t2igan.shards.captions import MAX_CAPTION_CHARACTERS, tidy
@@ -36,7 +37,8 @@ class Model:
         self._snapshot = Snapshot.load(snapshot)
         self.step = self._snapshot.step
         self.sizes = self._snapshot.config.sizes
-        self.batch_size = self._snapshot.batch_size
+        self._on_cpu = self._snapshot.device.type == "cpu"
+        self.batch_size = torch.get_num_threads() if self._on_cpu else self._snapshot.batch_size
 
     def generate(
         self,
@@ -130,9 +132,14 @@ class Model:
         )
 
     def draw(self, wishes: Sequence[Wish]) -> dict[int, list[Image.Image]]:
-        with self._computing():
-            pixels = self._snapshot.draw(wishes) if wishes else {}
-        return {size: pictures.to_pictures(pixels[size]) if wishes else [] for size in self.sizes}
+        def drawn(share: Sequence[Wish]) -> dict[int, torch.Tensor]:
+            with self._computing():
+                return self._snapshot.draw(share)
+
+        if not wishes:
+            return {size: [] for size in self.sizes}
+        parts = in_shares(drawn, wishes) if self._on_cpu else [drawn(wishes)]
+        return {size: [image for part in parts for image in pictures.to_pictures(part[size])] for size in self.sizes}
 
     def attention_for(self, wish: Wish) -> Image.Image:
         with self._computing():
