@@ -16,7 +16,7 @@ REPAYING_PIXELS = 3600 * PIXELS_A_SECOND  # A first compilation takes minutes, a
 def is_wanted(setting: bool | Literal["auto"], device: torch.device, pixels: int) -> bool:
     """`pixels` are a worker's in the whole run, not in what is left, so that a resumed run rounds as it did before.
 
-    On a CPU the compiled step measured slower than the eager one.
+    On a CPU it gains too little to repay its minutes.
     """
     if setting != "auto":
         return setting
